@@ -1,0 +1,65 @@
+"""What lets one formula serve NumPy arrays and JAX tracers alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# NumPy on the host, JAX inside compiled code. Docstrings state the shapes.
+Array: TypeAlias = Any
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def namespace(*arrays: Array) -> ModuleType:
+    """`jax.numpy` if any argument is a JAX array or tracer, else `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Run JAX at once and in float64, whatever the caller's settings. For concrete input only."""
+    with (
+        jax.core.eval_context(),
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        # A diverging lane overflows by design; its status reports it.
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A full-precision product: a GPU rounds float32 operands to 10 bits unless told not to."""
+    if namespace(left, right) is np:
+        return left @ right
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Float64 zeros on a 64-byte boundary, which JAX's CPU backend adopts without a copy."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + size].reshape(shape)
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    """Slices that cover `range(count)` in order, `size` at a time."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def even_size(count: int, most: int) -> int:
+    """The chunk size, at most `most`, that splits `count` with the least padding."""
+    return -(-count // -(-count // max(most, 1)))

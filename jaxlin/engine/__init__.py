@@ -1,0 +1,1 @@
+"""Turns a problem, its folds and a grid into calls of the solvers, within a memory budget."""

@@ -1,0 +1,36 @@
+"""Finds the minimum of every lane of an `l1_ratio` x `alpha` grid."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxlin.engine.fold_data import FoldData
+from jaxlin.engine.glm import Glm
+from jaxlin.engine.lanes import Accuracy, Lanes, join
+from jaxlin.engine.least_squares import LeastSquares
+from jaxlin.losses import Squared
+
+
+def solver_for(data: FoldData) -> LeastSquares | Glm:
+    return LeastSquares(data) if isinstance(data.problem.family, Squared) else Glm(data)
+
+
+def solve(
+    solver: LeastSquares | Glm,
+    l1_ratios: list[float],
+    alphas: np.ndarray,
+    accuracy: Accuracy,
+    advance: Callable[[float], None],
+) -> Lanes:
+    """Lanes in the order of the grid. Paths are solved downwards, whatever the order of `alphas`."""
+    order = np.argsort(-alphas, kind="stable")
+    paths = []
+    for l1_ratio in l1_ratios:
+        parts = []
+        for lanes in solver.path(alphas[order], l1_ratio, accuracy):
+            parts.append(lanes)
+            advance(lanes.status.size)
+        path = join(parts, axis=1)
+        in_order = (order[1:] > order[:-1]).all()
+        paths.append(path if in_order else path.take(np.s_[:, np.argsort(order)]))
+    return join(paths, axis=1)

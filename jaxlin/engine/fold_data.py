@@ -1,0 +1,180 @@
+"""A problem seen through one batch of folds. Each summary is computed once, when first needed."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin import moments
+from jaxlin.arrays import EPS, Array, aligned_zeros, chunks
+from jaxlin.blocks import Blocks
+from jaxlin.folds import Batch
+from jaxlin.moments import Moments, Piece
+from jaxlin.penalty import Penalty
+from jaxlin.problem import Problem
+
+# Pieces of this many values stay in cache between the few operations that each one meets.
+PIECE_VALUES = 2**18
+MOST_BLOCK_ROWS = 512
+# A median of this many rows is a centre that no outlier moves.
+SAMPLE_ROWS = 101
+# Keeps a penalty weight's square, times alpha, within the range of float64.
+WEIGHT_RANGE = 1e-130, 1e130
+
+
+class Scaling(NamedTuple):
+    """Each fold's training columns, shape (folds, features)."""
+
+    centre: Array  # the mean, or zero without an intercept
+    scale: Array  # the root mean square about `centre`; one where that is zero
+    live: Array  # false where it is zero
+    penalty_unit: Array  # the penalty applies to coef * penalty_unit
+
+
+class FoldData:
+    def __init__(self, problem: Problem, batch: Batch, gram: bool) -> None:
+        """`gram` asks for the features' covariances, and not only their variances."""
+        self.problem, self.batch, self.gram = problem, batch, gram
+        self.folds, self.cells = batch.train.shape
+
+    @cached_property
+    def cell_rows(self) -> list[np.ndarray]:
+        """The rows of each cell that have any weight."""
+        cell, weight = self.batch.cell, self.problem.weight
+        order = np.argsort(cell, kind="stable")
+        if weight is not None:
+            order = order[weight[order] > 0]
+        ends = np.bincount(cell[order], minlength=self.cells).cumsum().tolist()
+        return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def pieces(self, rows: np.ndarray) -> Iterator[Piece]:
+        """Those rows of the features and the encoded targets, side by side, in float64."""
+        problem = self.problem
+        columns = problem.features + problem.outputs
+        size = max(PIECE_VALUES // columns, 2 * columns if self.gram else 1)
+        buffer = np.empty((min(size, len(rows)), columns))
+        for part in chunks(len(rows), size):
+            index = rows[part]
+            piece = buffer[: len(index)]
+            piece[:, : problem.features] = problem.X[index]
+            piece[:, problem.features :] = problem.family.encode(problem.y[index], problem.outputs).T
+            yield piece, None if problem.weight is None else problem.weight[index]
+
+    @cached_property
+    def cell_moments(self) -> Moments:
+        columns = self.problem.features + self.problem.outputs
+        kept = columns if self.gram else self.problem.outputs
+        return moments.measure([self.pieces(rows) for rows in self.cell_rows], columns, kept)
+
+    @cached_property
+    def train(self) -> Moments:
+        return self.cell_moments.merge(self.batch.train)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        problem = self.problem
+        mean = self.train.mean[:, : problem.features]
+        deviation = np.sqrt(self.train.square[:, : problem.features])
+        # A column that varies in its last bit alone, like 0.3 and 0.1 + 0.2, is constant.
+        varies = deviation > EPS * abs(mean)
+        if problem.fit_intercept:
+            centre, spread, live = mean, deviation, varies
+        else:
+            spread = np.hypot(mean, deviation)
+            centre, live = np.zeros_like(mean), spread > 0
+        unit = np.where(varies & problem.standardize, deviation, 1 / problem.unit)
+        return Scaling(centre, np.where(live, spread, 1), live, unit)
+
+    def penalty_weights(self, scale: Array) -> Penalty:
+        """The penalty on the coefficients of columns divided by `scale`, at unit strength."""
+        weight = np.clip(self.scaling.penalty_unit / scale, *WEIGHT_RANGE)
+        factor = self.problem.penalty_factor
+        return Penalty(factor * weight, factor * weight**2)
+
+    @cached_property
+    def typical_row(self) -> Array:
+        """A centre for the columns that suits every fold, since no few rows can move it."""
+        problem = self.problem
+        if not problem.fit_intercept:
+            return np.zeros(problem.features)
+        rows = np.concatenate(self.cell_rows)
+        sample = problem.X[rows[:: -(-len(rows) // SAMPLE_ROWS)]]
+        return np.sort(sample, axis=0)[len(sample) // 2].astype(float)
+
+    @cached_property
+    def layout(self) -> tuple[Array, Array]:
+        """The row in each place of each block, -1 in the padding, and each block's cell.
+
+        Its shape follows the numbers of rows and cells alone, so new folds compile nothing.
+        """
+        rows, cells = self.problem.rows, min(self.cells, self.problem.rows)
+        if self.batch.folds[0].train is not None:
+            cells = 1 << (cells - 1).bit_length()
+        size = min(MOST_BLOCK_ROWS, max(8, 1 << (rows // (4 * cells)).bit_length()))
+        # Rounded up to three significant bits, so that similar row counts share compiled code.
+        count = rows // size + cells
+        grain = 1 << max(count.bit_length() - 3, 0)
+        count = -(-count // grain) * grain
+        places, block_cell, used = np.full(count * size, -1), np.zeros(count, int), 0
+        for cell, members in enumerate(self.cell_rows):
+            places[used * size :][: len(members)] = members
+            block_cell[used:] = cell
+            used += -(-len(members) // size)
+        return places.reshape(count, size), block_cell
+
+    def block_shares(self, counts: Array) -> Array:
+        """For sets made of `counts` (sets, cells), what turns a block's weights into a mean."""
+        total = counts @ self.cell_moments.weight
+        return counts.T[self.layout[1]] / np.where(total > 0, total, np.nan)
+
+    def blocks(self, centre: Array, scale: Array) -> Blocks:
+        """The one float64 copy of the rows, as `(X - centre) / scale`, on the device."""
+        problem, (places, _) = self.problem, self.layout
+        filled = places >= 0
+        X = aligned_zeros((*places.shape, problem.features + 1))
+        X[..., -1][filled] = problem.fit_intercept
+        for block, index, count in zip(X, places, filled.sum(1), strict=True):
+            values = np.subtract(problem.X[index[:count]], centre, dtype=float)
+            np.divide(values, scale, out=block[:count, :-1])
+        y = problem.family.encode(problem.y[places.ravel()], problem.outputs)
+        y = y.reshape(-1, *places.shape).swapaxes(0, 1)
+        weight = problem.weights(places.ravel()).reshape(places.shape) * filled
+        share, used = self.block_shares(self.batch.train), np.int32(filled[:, 0].sum())
+        return jax.device_put(Blocks(X, y, weight, share, used))
+
+    @cached_property
+    def standard_blocks(self) -> tuple[Blocks, Array, Array]:
+        """Blocks of columns near zero and of about unit size, with their centre and scale."""
+        scale = np.sort(self.scaling.scale, axis=0)[(self.folds - 1) // 2]
+        return self.blocks(self.typical_row, scale), self.typical_row, scale
+
+    @cached_property
+    def cell_roots(self) -> list[Array]:
+        """Each cell's triangular factor of a column of ones, then its columns less their anchor."""
+        roots = []
+        for rows, anchor in zip(self.cell_rows, self.cell_moments.anchor, strict=True):
+            root = np.zeros((0, len(anchor) + 1))
+            for piece, weight in self.pieces(rows):
+                piece = np.column_stack([np.ones(len(piece)), piece - anchor])
+                if weight is not None:
+                    piece *= np.sqrt(weight)[:, None]
+                root = np.linalg.qr(np.concatenate([root, piece]), mode="r")
+            roots.append(root)
+        return roots
+
+    def root(self, fold: int) -> Array:
+        """A triangular square root of the fold's centred moments, features then targets."""
+        intercept = self.problem.fit_intercept
+        origin = self.train.anchor[fold] * intercept
+        parts = []
+        cells = zip(self.cell_roots, self.cell_moments.anchor, self.batch.train[fold], strict=True)
+        for root, anchor, count in cells:
+            if count:
+                moved = root + root[:, :1] * np.r_[0, anchor - origin]
+                parts.append(moved * np.sqrt(count / self.train.weight[fold]))
+        stacked = np.concatenate([*parts, np.zeros((len(origin) + 1,) * 2)])
+        if intercept:
+            return np.linalg.qr(stacked, mode="r")[1:, 1:]
+        return np.linalg.qr(stacked[:, 1:], mode="r")

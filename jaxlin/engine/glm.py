@@ -1,0 +1,212 @@
+"""Every other loss: Newton's method, walking down the alphas a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxlin.arrays import EPS, Array, chunks, even_size
+from jaxlin.engine.fold_data import FoldData
+from jaxlin.engine.lanes import WORK_PER_CALL, Accuracy, Lanes, join, padded
+from jaxlin.engine.reduction import RowSpace
+from jaxlin.folds import ALL_ROWS, batches
+from jaxlin.penalty import Path, Penalty
+from jaxlin.solvers import newton
+from jaxlin.status import Status
+
+# Alphas in a block share Hessians and passes. More would start further from their solutions.
+BLOCK_ALPHAS = 5
+# The gap of a polished lane. Its last Newton step, taken unchecked, goes further still.
+POLISHED = 1e-18
+# Unpenalised lanes stop here: close enough for one exact step to reach full precision, and
+# early enough that separated rows still show in the Hessian.
+UNPENALISED = 1e-11
+# A Hessian whose condition is below this hides no direction from the certificate.
+MOST_RESOLVED_CONDITION = 1e10
+
+
+class Glm:
+    def __init__(self, data: FoldData) -> None:
+        self.data, problem = data, data.problem
+        self.blocks, self.centre, self.scale = data.standard_blocks
+        family, outputs = problem.family, problem.outputs
+
+        def coordinates(features: Array, intercept: float) -> Array:
+            return np.tile(np.column_stack([features, np.full(data.folds, intercept)]), outputs)
+
+        live = data.scaling.live
+        self.live = coordinates(live, problem.fit_intercept) > 0
+        self.weights = Penalty(*(coordinates(part, 0) for part in data.penalty_weights(self.scale)))
+
+        # The model with no features, whose loss and gradient the moments give.
+        mean = data.train.mean[:, problem.features :]
+        level = family.link(np.clip(mean, EPS, 1 - EPS)) * problem.fit_intercept
+        coef = np.zeros((data.folds, outputs, problem.features + 1))
+        coef[:, :, -1] = level
+        bias = family.derivative(mean[..., None], level[..., None])
+        apart = data.train.mean[:, None, : problem.features] - self.centre
+        slope = (bias * apart - data.train.product[:, -outputs:, : problem.features]) / self.scale
+        gradient = np.concatenate([slope, bias], axis=-1).reshape(data.folds, -1) * self.live
+        loss = family.value(mean[..., None], level[..., None])
+        self.empty = newton.Point(coef.reshape(data.folds, 1, -1), gradient[:, None], loss)
+        self.null = np.maximum(loss[:, 0], np.sqrt(EPS))
+        # With a class missing, its intercept can always fall further.
+        shares = mean if outputs > 1 else np.column_stack([mean, 1 - mean])
+        self.lacks_class = (shares == 0).any(1) & problem.fit_intercept
+        self._spaces: dict[int, RowSpace] = {}
+
+    def path(self, alpha: np.ndarray, l1_ratio: float, accuracy: Accuracy) -> Iterator[Lanes]:
+        """The lanes of every fold for descending `alpha`, a block of alphas at a time."""
+        walk = _Walk(self, slice(None), self.empty, l1_ratio, accuracy)
+        penalised = alpha[alpha > 0]
+        size = even_size(len(alpha), BLOCK_ALPHAS)
+        for part in chunks(len(penalised), size):
+            yield walk.solve(padded(penalised[part], size)).take(np.s_[:, : part.stop - part.start])
+        if len(penalised) < len(alpha):
+            lanes = walk.solve(np.zeros(size), only_last=True)
+            yield lanes.take(np.s_[:, np.full(len(alpha) - len(penalised), -1)])
+
+    def polish(
+        self, fold: int, alpha: float, l1_ratio: float, accuracy: Accuracy, start: Lanes
+    ) -> Lanes:
+        """One lane to nearly full precision, from `start` of shape (1, 1)."""
+        if alpha == 0:
+            return start
+        folds = slice(fold, fold + 1)
+        coef = start.coef * self.data.problem.unit
+        level = start.intercept + coef @ self.centre
+        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(1, 1, -1)
+        empty = newton.Point(*(part[folds] for part in self.empty))
+        return _Walk(self, folds, empty, l1_ratio, accuracy).solve(np.array([alpha]), guess=guess)
+
+    def in_input_units(self, coef: Array) -> tuple[Array, Array]:
+        problem = self.data.problem
+        coef = coef.reshape(*coef.shape[:2], *problem.coef_shape[:-1], -1)
+        slopes = coef[..., :-1] / self.scale
+        intercept = coef[..., -1] - slopes @ self.centre
+        if problem.family.shift_invariant:
+            intercept = intercept - intercept.mean(-1, keepdims=True)
+        return slopes / problem.unit, intercept
+
+    def mend(self, fold: int, alpha: Array, l1_ratio: float, accuracy: Accuracy, lanes: Lanes) -> None:
+        """Redo, in place, the fold's `lanes` whose penalty leaves some direction unresolved."""
+        data = self.data
+        if fold not in self._spaces:
+            self._spaces[fold] = RowSpace.of(data, fold)
+        space, live = self._spaces[fold], data.scaling.live[fold]
+        weights = Penalty(*(part[fold] for part in data.penalty_weights(data.scaling.scale)))
+        strength = Penalty.elastic_net(alpha[:, None], l1_ratio)
+        stiffness = strength.ridge * weights.ridge + (strength.l1 * weights.l1).clip(0, 1) ** 2
+        curvature = space.singular**2 + np.where(live, stiffness, 1) @ space.directions.T**2
+        smooth = alpha * l1_ratio == 0
+        # Along an exact dependency only an L1 part can gain, and the certificate sees that.
+        hidden = ~smooth & ((curvature < 100 * EPS) & (space.singular > 0)).any(1)
+        lanes.status[hidden], lanes.gap[hidden] = Status.STALLED, np.inf
+        redo = smooth & (curvature < len(live) / MOST_RESOLVED_CONDITION).any(1)
+        if redo.any() and space.singular.any():
+            better = self._whitened(fold, space.whitening(weights.ridge), alpha[redo], accuracy)
+            for part, new in zip(lanes[:5], better[:5], strict=True):
+                part[redo] = new
+
+    def _whitened(
+        self, fold: int, whitening: tuple[Array, ...], alpha: Array, accuracy: Accuracy
+    ) -> Lanes:
+        """Ridge lanes of one fold, solved on orthonormal combinations of its columns."""
+        problem, scaling = self.data.problem, self.data.scaling
+        basis, rotation, weight = whitening
+        basis = basis * (scaling.live / scaling.scale)[fold, :, None]
+        rows = self.data.batch.folds[fold].training_rows(problem.rows)
+        narrow = replace(
+            problem,
+            X=(problem.X[rows] - scaling.centre[fold]) @ basis @ rotation,
+            y=problem.y[rows],
+            weight=problem.weights(rows),
+            standardize=False,
+            penalty_factor=weight,
+            unit=np.ones(len(weight)),
+        )
+        data = FoldData(narrow, next(batches([ALL_ROWS], len(rows), 1)), gram=False)
+        solver = Glm(data)
+        walk = _Walk(solver, slice(None), solver.empty, 0.0, accuracy, mends=False)
+        lanes = join([walk.solve(value[None]) for value in alpha], axis=1).take(0)
+        coef = lanes.coef @ rotation.T @ basis.T
+        intercept = lanes.intercept - coef @ scaling.centre[fold]
+        return lanes._replace(coef=coef / problem.unit, intercept=intercept)
+
+
+class _Walk:
+    """Some folds on their way down a path, each block started from the last."""
+
+    def __init__(
+        self,
+        glm: Glm,
+        folds: slice,
+        start: newton.Point,
+        l1_ratio: float,
+        accuracy: Accuracy,
+        mends: bool = True,
+    ) -> None:
+        self.glm, self.folds, self.l1_ratio, self.accuracy = glm, folds, l1_ratio, accuracy
+        self.mends, self.point, self.alpha = mends, start, np.zeros(0)
+        self.blocks = glm.blocks._replace(share=np.asarray(glm.blocks.share)[:, folds])
+        count, size = glm.live[folds].shape
+        reference = np.zeros((len(self.blocks.y), count, *self.blocks.y.shape[1:]))
+        self.curvature = newton.Curvature(np.zeros((count, size, size)), reference, np.True_, np.True_)
+
+    def _extrapolate(self, alpha: Array) -> tuple[Array, Array]:
+        """A guess at the next coefficients, and at the gradient there, from the last block."""
+        coef, gradient, _ = self.point
+        reach = np.zeros((len(alpha), 1))
+        if len(self.alpha) > 1 and self.alpha[-2] > self.alpha[-1] and alpha[-1] > 0:
+            reach[:, 0] = np.log(alpha / self.alpha[-1]) / np.log(self.alpha[-1] / self.alpha[-2])
+            # A straight line is no guide far beyond a halving of alpha.
+            reach = reach * np.minimum(1, 1 / np.log(self.alpha[-1] / alpha).clip(EPS))[:, None]
+            reach = np.minimum(reach, 2 * BLOCK_ALPHAS)
+        guess = (part[:, -1:] + reach * (part[:, -1:] - part[:, -2:][:, :1]) for part in (coef, gradient))
+        return next(guess), next(guess)
+
+    def solve(self, alpha: Array, only_last: bool = False, guess: Array | None = None) -> Lanes:
+        glm, folds, accuracy = self.glm, self.folds, self.accuracy
+        family, unpenalised = glm.data.problem.family, alpha[-1] == 0
+        aim = min(accuracy.tol, UNPENALISED if unpenalised else POLISHED if accuracy.polish else 1)
+        null = glm.null[folds]
+        setting = newton.Setting(
+            glm.live[folds], null, 0 * null, np.float64(aim), unpenalised, accuracy.max_iter
+        )
+        path = Path(alpha, self.l1_ratio, Penalty(*(part[folds] for part in glm.weights)))
+        last = newton.Point(*(part[:, -1:] for part in self.point))
+        trial = self._extrapolate(alpha) if guess is None else (guess, None)
+        state = newton.begin(last, *trial, self.curvature)
+        if only_last:
+            state = state._replace(done=state.done | (np.arange(len(alpha)) < len(alpha) - 1))
+
+        work = self.blocks.X.size * glm.data.problem.outputs * state.trial[..., 0].size
+        per_call = int(max(1, WORK_PER_CALL // (work + self.blocks.X.size * state.trial.shape[-1])))
+        until = 0
+        while not np.asarray(state.done).all():
+            until += per_call
+            state = newton.advance(family, self.blocks, path, setting, state, until)
+
+        self.point, self.alpha = jax.device_get(state.point), alpha
+        self.curvature = state.curvature._replace(stale=np.True_)
+        gap, n_iter = np.array(state.gap), np.array(state.n_iter)
+        status, coef = accuracy.status(gap, n_iter), self.point.coef
+        close = gap <= 10 * UNPENALISED
+        separable = glm.lacks_class[folds, None] & (gap <= accuracy.tol)
+        if unpenalised:
+            separable |= close & np.asarray(newton.is_separable(family, self.blocks, state))
+        status[separable] = Status.SEPARABLE
+        if unpenalised or accuracy.polish:
+            coef = np.where((close & ~separable)[..., None], state.trial, coef)
+        slopes, intercept = glm.in_input_units(coef)
+        if family.shift_invariant and alpha[0] * self.l1_ratio == 0:
+            slopes -= slopes.mean(-2, keepdims=True)
+        lanes = Lanes(slopes, intercept, status, gap, n_iter, np.full(gap.shape, np.nan))
+
+        unresolved = ~(np.asarray(state.factors.condition) < MOST_RESOLVED_CONDITION)
+        solved = slice(-1, None) if only_last else slice(None)
+        for index in np.flatnonzero(unresolved & self.mends):
+            fold = range(glm.data.folds)[folds][index]
+            glm.mend(fold, alpha[solved], self.l1_ratio, accuracy, lanes.take((index, solved)))
+        return lanes

@@ -1,0 +1,52 @@
+"""What the engine returns for folds x grid points."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin.arrays import Array
+from jaxlin.status import Status
+
+# The size of the largest working array. A solver holds about ten of them.
+BUDGET_BYTES = 32 * 2**20
+# Multiply-adds in one compiled call, so that Ctrl-C is heard within about a second.
+WORK_PER_CALL = 5e9
+
+
+class Lanes(NamedTuple):
+    coef: Array  # (folds, points, features), or (..., outputs, features); in the input's units
+    intercept: Array  # (folds, points), or (..., outputs)
+    status: Array  # (folds, points), as are the rest
+    gap: Array
+    n_iter: Array
+    # The mean loss on the held-out rows where it came cheaply and accurately, else NaN.
+    held_out_loss: Array
+    history: Any = None
+    state: Any = None
+
+    def take(self, index: Any) -> "Lanes":
+        return jax.tree.map(lambda part: part[index], self)
+
+
+def join(parts: Sequence[Any], axis: int) -> Any:
+    """Concatenate pytrees of arrays, leaf by leaf."""
+    if len(parts) == 1:
+        return parts[0]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *parts)
+
+
+def padded(values: np.ndarray, size: int) -> np.ndarray:
+    """`values` with its last entry repeated, so that a short chunk reuses the compiled code."""
+    return values[np.minimum(np.arange(size), len(values) - 1)]
+
+
+class Accuracy(NamedTuple):
+    tol: float
+    max_iter: int
+    polish: bool  # go on past `tol`, to nearly full precision
+
+    def status(self, gap: Array, n_iter: Array) -> Array:
+        missed = np.where(n_iter >= self.max_iter, Status.MAX_ITER, Status.STALLED)
+        return np.where(gap <= self.tol, Status.CONVERGED, missed).astype(np.int32)

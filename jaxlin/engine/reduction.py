@@ -1,0 +1,61 @@
+"""A fold's row space: its rank, and a basis in which ill-conditioned columns become easy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.arrays import EPS, Array
+from jaxlin.engine.fold_data import FoldData
+
+# A column whose part in the null space is below this takes part in no dependency.
+UNINVOLVED = 1e-7
+
+
+class RowSpace(NamedTuple):
+    """The singular value decomposition of a fold's centred, unit-scaled columns."""
+
+    singular: Array  # (features,), exactly zero in the directions that rounding alone made
+    directions: Array  # (features, features), one to a row
+    target: Array  # (features, outputs): the targets in the left singular vectors
+
+    @classmethod
+    def of(cls, data: FoldData, fold: int) -> "RowSpace":
+        features = data.problem.features
+        centre, scale, live, _ = (part[fold] for part in data.scaling)
+        root = data.root(fold)[:features]
+        left, singular, directions = np.linalg.svd(root[:, :features] * live / scale)
+        # A column that is stored with a large offset carries that offset's rounding.
+        stored = np.linalg.norm(directions * live * centre / scale, axis=1)
+        kept = singular > EPS * (2 * stored + (16 + features / 2) * singular[0])
+        return cls(singular * kept, directions, left.T @ root[:, features:] * kept[:, None])
+
+    def whitening(self, ridge_weight: Array) -> tuple[Array, Array, Array]:
+        """A basis for every ridge solution and for their limit.
+
+        Returns `basis` (features, rank), `rotation` (rank, rank) and `weight` (rank,). The columns
+        `X @ basis @ rotation` are orthonormal, and the ridge on them is diagonal with `weight`.
+        """
+        kept = self.singular > 0
+        basis = self.directions[kept].T / self.singular[kept]
+        metric = np.sqrt(ridge_weight)[:, None]
+        if kept.any() and not kept.all():
+            basis = _least_norm(basis, self.directions[~kept].T, metric)
+        _, weight, rotation = np.linalg.svd(metric * basis, full_matrices=False)
+        return basis, rotation.T, weight**2
+
+
+def _least_norm(basis: Array, null: Array, metric: Array) -> Array:
+    """Each column of `basis`, moved along `null` to where it is shortest in `metric`."""
+    involved = np.linalg.norm(null, axis=1) > UNINVOLVED
+    null = null * involved[:, None]
+    metric = metric * involved[:, None]
+    metric = metric / (metric.max() or 1)
+    longest = np.maximum(10 * np.linalg.norm(basis, axis=0), 1 / UNINVOLVED)
+    # With units hundreds of orders apart, the shortest vector is too long at unit scale for its
+    # predictions to survive rounding. Flatten the metric until they do.
+    for power in 0.5 ** np.arange(8):
+        flatter = metric**power
+        moved = basis - null @ np.linalg.lstsq(flatter * null, flatter * basis, rcond=1e-14)[0]
+        if (np.linalg.norm(moved, axis=0) <= longest).all():
+            return moved
+    return basis

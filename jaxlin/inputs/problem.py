@@ -1,0 +1,110 @@
+"""The data arguments of `fit` and `sweep`, as one checked problem."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin import polynomial
+from jaxlin.arrays import is_traced
+from jaxlin.inputs import settings, tables
+from jaxlin.losses import FAMILIES, Family, Logistic
+from jaxlin.problem import Problem
+
+# The solvers hold square matrices of this order, 200 MB each.
+MOST_COEFFICIENTS = 5000
+MOST_EXPANDED_BYTES = 8 * 2**30
+# Columns whose sum of squares lies outside this are rescaled before anything multiplies them.
+SAFE_SQUARES = 1e-200, 1e200
+
+
+class Schema(NamedTuple):
+    """What a model must remember of its input. It is hashable, so models pass through `jit`."""
+
+    family: Family
+    features: int  # before any polynomial expansion
+    degree: int
+    names: tables.Names
+    labels: tuple[Any, ...] | None
+    label_dtype: np.dtype | None
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return None if self.labels is None else np.fromiter(self.labels, self.label_dtype)
+
+
+def family_of(loss: Any) -> Family:
+    return FAMILIES[settings.choice(loss, "loss", FAMILIES)]
+
+
+def expanded(X: np.ndarray, degree: int, name: str = "X") -> np.ndarray:
+    """Polynomial features, refused before they would exhaust the memory."""
+    width = polynomial.width(X.shape[1], degree)
+    if degree > 1 and 8 * max(len(X), 256) * width > MOST_EXPANDED_BYTES:
+        raise ValueError(
+            f"degree={degree} turns the {X.shape[1]} columns of {name} into {width:,}, past the limit "
+            f"of {MOST_EXPANDED_BYTES >> 30} GiB. Lower the degree, or use fewer rows or columns."
+        )
+    return polynomial.expand(X, degree)
+
+
+def _in_range(raw: tables.Table, X: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """`X`, checked to be finite, over a unit per column that keeps its squares representable."""
+    unit = np.ones(X.shape[1])
+    if X.dtype.kind != "f":
+        return X, unit
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = np.einsum("ij,ij->j", X, X).astype(float)
+    odd = np.flatnonzero(~((SAFE_SQUARES[0] < squares) & (squares < SAFE_SQUARES[1])))
+    if len(odd):
+        largest = np.array([abs(X[:, column]).max() for column in odd], float)
+        if not np.isfinite(largest).all():
+            tables.require_finite(raw.values, "X", raw.names)
+            raise ValueError(f"degree={degree} overflows float64. Scale X first, or lower the degree.")
+        if X.dtype == np.float64 and largest.any():
+            unit[odd] = np.ldexp(1.0, np.frexp(largest)[1].clip(-1000, 1000))
+            X = X / unit
+    return X, unit
+
+
+def problem(
+    X: Any,
+    y: Any,
+    *,
+    loss: Any,
+    degree: int,
+    standardize: Any,
+    fit_intercept: Any,
+    sample_weight: Any,
+    n_classes: Any,
+) -> tuple[Problem, Schema]:
+    family = family_of(loss)
+    if is_traced(X, y, sample_weight):
+        raise TypeError("fit and sweep need concrete data. Call them outside jit, vmap and grad.")
+    raw = tables.table(X)
+    rows, features = raw.values.shape
+    if not rows or not features:
+        raise ValueError(f"X has shape {raw.values.shape}. It needs at least one row and one column.")
+    beside = X if hasattr(X, "iloc") else y
+    if family.classifies:
+        count = None if n_classes is None else settings.count(n_classes, "n_classes", 2)
+        classes, codes = tables.labels(y, rows, X, count)
+        if isinstance(family, Logistic) and len(classes) > 2:
+            raise ValueError(
+                f'loss="logistic" needs two classes, but y has {len(classes)}: '
+                f'{tables.listing(classes)}. Use loss="softmax".'
+            )
+        target, outputs = codes.astype(float), family.outputs(len(classes))
+        schema = Schema(family, features, degree, raw.names, tuple(classes), classes.dtype)
+    else:
+        target, outputs = tables.real_vector(y, "y", rows, X), 1
+        schema = Schema(family, features, degree, raw.names, None, None)
+    width = polynomial.width(features, degree)
+    if width * outputs > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"The model would have {width * outputs:,} coefficients, past the limit of "
+            f"{MOST_COEFFICIENTS:,}. Use fewer columns{' or a lower degree' * (degree > 1)}."
+        )
+    weight = tables.weights(sample_weight, rows, beside)
+    values, unit = _in_range(raw, expanded(raw.values, degree), degree)
+    options = settings.flag(standardize, "standardize"), settings.flag(fit_intercept, "fit_intercept")
+    return Problem(values, target, weight, family, outputs, *options, np.ones(width), unit), schema

@@ -1,0 +1,69 @@
+"""Validation rows: given beside the data, or set aside from each training set."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxlin.folds import Fold
+from jaxlin.inputs import cv, settings, tables
+from jaxlin.inputs.problem import Schema, expanded
+from jaxlin.problem import Problem
+
+
+def is_fraction(validation: Any) -> bool:
+    return validation is not None and not isinstance(validation, tuple | list)
+
+
+def append(problem: Problem, schema: Schema, validation: Any) -> Problem:
+    """`problem` with the rows of `validation=(X, y)` after its own."""
+    if len(validation) != 2:
+        raise ValueError("validation must be a pair (X, y), or a fraction of the training rows.")
+    X, y = validation
+    values = tables.matching_table(X, schema.names, schema.features, "validation X")
+    if not len(values):
+        raise ValueError("validation X has no rows.")
+    tables.require_finite(values, "validation X", schema.names)
+    if schema.classes is None:
+        target = tables.real_vector(y, "validation y", len(values), X)
+    else:
+        found, codes = tables.distinct(tables.vector(y, "validation y", len(values), X), "validation y")
+        target = tables.recode(found, schema.classes, "validation y")[codes]
+    return replace(
+        problem,
+        X=np.concatenate([problem.X, expanded(values, schema.degree) / problem.unit]),
+        y=np.concatenate([problem.y, target]),
+        weight=None if problem.weight is None else np.pad(problem.weight, (0, len(values)), constant_values=1),
+    )
+
+
+def watching(folds: list[Fold], rows: int, total: int) -> list[Fold]:
+    """Folds of the first `rows` rows that watch the appended ones."""
+    return [Fold(fold.test, fold.training_rows(rows), np.arange(rows, total)) for fold in folds]
+
+
+def carve(
+    folds: list[Fold], rows: int, fraction: Any, seed: int, strata: Any, groups: Any
+) -> list[Fold]:
+    """Folds that watch a fraction of their training rows, and train on the rest."""
+    fraction = settings.number(fraction, "validation", 0, 1, above=True)
+    scored = [fold for fold in folds if len(fold.test)]
+    # Where every fold tests on later rows, so does early stopping.
+    ordered = bool(scored) and all(f.training_rows(rows).max() < f.test.min() for f in scored)
+    carved = []
+    for fold in folds:
+        train = fold.training_rows(rows)
+        units = train if groups is None else groups[train]
+        names, first, unit = np.unique(units, return_index=True, return_inverse=True)
+        count = max(1, round(fraction * len(names)))
+        if count >= len(names):
+            raise ValueError(f"validation={fraction} leaves no rows to train on. Use a smaller fraction.")
+        if ordered:
+            chosen = np.argsort(train[first])[-count:]
+        else:
+            spread = None if strata is None or groups is not None else strata[names]
+            even = ((np.arange(count) + 0.5) * len(names) / count).astype(int)
+            chosen = cv.shuffled(len(names), seed, spread)[even]
+        watched = np.isin(unit, chosen)
+        carved.append(Fold(fold.test, train[~watched], train[watched]))
+    return carved

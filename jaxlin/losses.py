@@ -1,0 +1,163 @@
+"""Per-row losses as functions of the linear predictor.
+
+`y` and `z` have shape (..., outputs, rows): rows come last so that they vectorise.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jaxlin.arrays import Array, namespace
+
+
+@dataclass(frozen=True)
+class Family:
+    """A smooth convex loss whose derivative is `mean(z) - y`."""
+
+    name: ClassVar[str]
+    scoring: ClassVar[str]
+    classifies: ClassVar[bool] = False
+    # True when adding one number to every output changes nothing.
+    shift_invariant: ClassVar[bool] = False
+    # The largest second derivative, which sets the stable step of gradient descent.
+    max_curvature: ClassVar[float]
+
+    def value(self, y: Array, z: Array) -> Array:
+        """Shape (..., rows)."""
+        raise NotImplementedError
+
+    def mean(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def link(self, mean: Array) -> Array:
+        raise NotImplementedError
+
+    def curvature(self, y: Array, z: Array) -> Array:
+        """Positive weights, shaped like `z`: scaling them all scales the Hessian no less."""
+        raise NotImplementedError
+
+    def derivative(self, y: Array, z: Array) -> Array:
+        return self.mean(z) - y
+
+    def hessian(self, y: Array, z: Array) -> Array:
+        """Each row's Hessian as its upper triangle, shape (pairs of outputs, rows)."""
+        return self.curvature(y, z)
+
+    def shrinkage(self, y: Array, z: Array, move: Array) -> Array:
+        """The share of each row's residual that a small `move` of `z` removes, (..., rows).
+
+        It is zero where a residual may take either sign, as no minimum can then be at infinity.
+        """
+        return namespace(z).zeros_like(z[..., 0, :])
+
+    def outputs(self, n_classes: int) -> int:
+        return 1
+
+    def encode(self, y: Array, outputs: int) -> Array:
+        """Targets or class codes of shape (rows,), as (outputs, rows)."""
+        return y[None]
+
+    def predict(self, z: Array) -> Array:
+        """What a metric gets: shape (..., rows), or (..., rows, classes) with many classes."""
+        return self.mean(z)[..., 0, :]
+
+
+@dataclass(frozen=True)
+class Squared(Family):
+    name = "squared"
+    scoring = "mse"
+    max_curvature = 1.0
+
+    def value(self, y: Array, z: Array) -> Array:
+        return ((z - y) ** 2).sum(-2) / 2
+
+    def mean(self, z: Array) -> Array:
+        return z
+
+    def link(self, mean: Array) -> Array:
+        return mean
+
+    def curvature(self, y: Array, z: Array) -> Array:
+        return namespace(z).ones_like(z)
+
+
+def _negative_magnitude(z: Array) -> Array:
+    # Not -abs(z): automatic differentiation must take the same side at zero as its callers.
+    return namespace(z).where(z >= 0, -z, z)
+
+
+@dataclass(frozen=True)
+class Logistic(Family):
+    name = "logistic"
+    scoring = "log_loss"
+    classifies = True
+    max_curvature = 0.25
+
+    def value(self, y: Array, z: Array) -> Array:
+        xp = namespace(y, z)
+        return (xp.log1p(xp.exp(_negative_magnitude(z))) + xp.where(z >= 0, 1 - y, -y) * z).sum(-2)
+
+    def mean(self, z: Array) -> Array:
+        xp = namespace(z)
+        odds = xp.exp(_negative_magnitude(z))
+        return xp.where(z >= 0, 1, odds) / (1 + odds)
+
+    def link(self, mean: Array) -> Array:
+        xp = namespace(mean)
+        return xp.log(mean) - xp.log1p(-mean)
+
+    def curvature(self, y: Array, z: Array) -> Array:
+        odds = namespace(z).exp(_negative_magnitude(z))
+        return odds / (1 + odds) ** 2
+
+    def shrinkage(self, y: Array, z: Array, move: Array) -> Array:
+        side = 2 * y - 1
+        return (self.mean(side * z) * side * move).max(-2)
+
+
+@dataclass(frozen=True)
+class Softmax(Family):
+    name = "softmax"
+    scoring = "log_loss"
+    classifies = True
+    shift_invariant = True
+    max_curvature = 0.5
+
+    def value(self, y: Array, z: Array) -> Array:
+        xp = namespace(y, z)
+        z = z - z.max(-2, keepdims=True)
+        return xp.log(xp.exp(z).sum(-2)) - (y * z).sum(-2)
+
+    def mean(self, z: Array) -> Array:
+        odds = namespace(z).exp(z - z.max(-2, keepdims=True))
+        return odds / odds.sum(-2, keepdims=True)
+
+    def link(self, mean: Array) -> Array:
+        return namespace(mean).log(mean)
+
+    def curvature(self, y: Array, z: Array) -> Array:
+        return self.mean(z)
+
+    def hessian(self, y: Array, z: Array) -> Array:
+        probability = self.mean(z)
+        first, second = np.triu_indices(len(z))
+        # Summing the other classes keeps the digits that 1 - p loses when p is near 1.
+        others = ((1 - np.eye(len(z), dtype=z.dtype))[:, :, None] * probability).sum(1)
+        diagonal = (first == second)[:, None]
+        return probability[first] * namespace(z).where(diagonal, others[first], -probability[second])
+
+    def shrinkage(self, y: Array, z: Array, move: Array) -> Array:
+        return ((1 - y) * ((self.mean(z) * move).sum(-2, keepdims=True) - move)).max(-2)
+
+    def outputs(self, n_classes: int) -> int:
+        return n_classes
+
+    def encode(self, y: Array, outputs: int) -> Array:
+        return (y == np.arange(outputs)[:, None]).astype(y.dtype)
+
+    def predict(self, z: Array) -> Array:
+        return self.mean(z).swapaxes(-1, -2)
+
+
+FAMILIES: dict[str, Family] = {family.name: family for family in (Squared(), Logistic(), Softmax())}

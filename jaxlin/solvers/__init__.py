@@ -1,0 +1,1 @@
+"""Pure JAX solvers. Lanes lead: arrays are (folds, alphas, coordinates) unless stated."""

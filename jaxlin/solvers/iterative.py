@@ -1,0 +1,117 @@
+"""Batched iterations that finish well-conditioned lanes in a few matrix products."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxlin.arrays import Array, matmul
+from jaxlin.penalty import Penalty
+from jaxlin.solvers.forms import Gram, cholesky, damping
+
+# Maps coefficients to each lane's gap over the gap it may have: at most 1 means done.
+Excess = Callable[[Array], Array]
+
+# Over-relaxation nearly halves ADMM's iterations; at 2 it need not converge.
+RELAXATION = 1.8
+# A check costs two or three products, so several iterations share one.
+STEPS_PER_CHECK = 5
+# Lanes that need more than this are cheaper to finish exactly.
+MOST_STEPS = 60
+
+
+def _inverse_root(hessian: Array, shift: Array) -> Array:
+    """An upper triangle `U` with `U @ U.T == inverse(hessian + diag(shift))`."""
+    identity = jnp.broadcast_to(jnp.eye(hessian.shape[-1], dtype=hessian.dtype), hessian.shape)
+    return solve_triangular(cholesky(hessian, shift), identity, lower=True).mT
+
+
+class Factors(NamedTuple):
+    """What the lanes of a fold share."""
+
+    inverse_root: Array  # of the Hessian plus the weakest ridge, so it bounds every lane's gap
+    condition: Array  # (folds,): the trace of that inverse at unit diagonal
+    admm_inverse: Array  # of the Hessian plus `admm_shift`; unused without an L1 part
+    admm_shift: Array  # (folds, coordinates)
+
+    def newton_gain(self, residual: Array) -> Array:
+        """An upper bound on what a step from a point with this residual can gain."""
+        return (matmul(residual, self.inverse_root) ** 2).sum(-1) / 2
+
+
+def factorize(hessian: Array, penalty: Penalty) -> Factors:
+    diagonal = jnp.diagonal(hessian, axis1=-2, axis2=-1)
+    root = _inverse_root(hessian, penalty.ridge[:, -1] + damping(hessian) * diagonal)
+    condition = ((root**2).sum(-1) * diagonal).sum(-1)
+    # The best shift is the geometric mean of the spectrum's ends. Faces are better conditioned
+    # than the whole, hence the floor.
+    shift = diagonal * jnp.clip(jnp.sqrt(hessian.shape[-1] / condition), 0.1, 1)[:, None]
+
+    def invert() -> Array:
+        shifted_root = _inverse_root(hessian, shift)
+        return matmul(shifted_root, shifted_root.mT)
+
+    return Factors(root, condition, lax.cond((penalty.l1 > 0).any(), invert, lambda: root), shift)
+
+
+def admm(
+    form: Gram, factors: Factors, penalty: Penalty, start: Array, excess: Excess, max_iter: Array
+) -> tuple[Array, Array]:
+    """ADMM in its one-variable (Douglas-Rachford) form. Returns coefficients and a step count."""
+    shift = factors.admm_shift[:, None]
+    step = 1 / shift
+
+    def iterate(_: int, point: Array) -> Array:
+        coef = penalty.prox(point, step)
+        right = shift * (2 * coef - point - form.origin) - form.slope
+        return point + RELAXATION * (form.origin + matmul(right, factors.admm_inverse) - coef)
+
+    def run(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        point, best, least, steps, _ = state
+        point = lax.fori_loop(0, STEPS_PER_CHECK, iterate, point)
+        coef = penalty.prox(point, step)
+        now = excess(coef)
+        better = (now < least) & (least > 1)
+        steps += STEPS_PER_CHECK
+        # Go on while some lane, at twice its present pace, would finish in time.
+        pace = jnp.log(least / now) / STEPS_PER_CHECK
+        hopeful = (now > 1) & better & (jnp.log(now) < 2 * pace * (MOST_STEPS - steps))
+        best, least = jnp.where(better[..., None], coef, best), jnp.where(better, now, least)
+        return point, best, least, steps, hopeful.any()
+
+    gradient = form.gradient(start)
+    point = start + step * (penalty.residual(start, gradient) - gradient)
+    first = jnp.minimum(excess(start), jnp.finfo(start.dtype).max)
+    state = point, start, first, jnp.int32(0), (first > 1).any()
+    _, best, _, steps, _ = lax.while_loop(lambda s: s[4] & (s[3] < max_iter), run, state)
+    return best, steps
+
+
+def conjugate_gradient(
+    form: Gram, factors: Factors, penalty: Penalty, start: Array, goal: Array, max_iter: Array
+) -> tuple[Array, Array]:
+    """Smooth lanes, preconditioned by the weakest ridge, until their gain bound is `goal`."""
+
+    def precondition(residual: Array) -> tuple[Array, Array]:
+        half = matmul(residual, factors.inverse_root)
+        return matmul(half, factors.inverse_root.mT), (half**2).sum(-1, keepdims=True)
+
+    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        coef, residual, direction, size, steps = state
+        curved = form.curve(direction) + (penalty.ridge + form.damping()[:, None]) * direction
+        curvature = (direction * curved).sum(-1, keepdims=True)
+        length = jnp.where((size > enough) & (curvature > 0), size / curvature, 0)
+        residual = residual + length * curved
+        downhill, new_size = precondition(residual)
+        turn = jnp.where(length > 0, new_size / size, 0)
+        return coef + length * direction, residual, turn * direction - downhill, new_size, steps + 1
+
+    residual = penalty.residual(start, form.gradient(start))
+    downhill, size = precondition(residual)
+    enough = goal[..., None]
+    most = jnp.minimum(max_iter, MOST_STEPS)
+    state = start, residual, -downhill, size, jnp.int32(0)
+    coef, *_, steps = lax.while_loop(lambda s: (s[3] > enough).any() & (s[4] < most), iterate, state)
+    return coef, steps

@@ -1,0 +1,259 @@
+"""Proximal Newton for a block of neighbouring alphas on every fold.
+
+The lanes of a fold share one Hessian. At first all folds take theirs from one float32 pass. Where
+that converges slowly each fold gets its own, in float64, at a lane that is still unfinished, so the
+worst case is exact Newton with a line search, one lane after another.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxlin.arrays import Array, namespace
+from jaxlin.blocks import Blocks
+from jaxlin.losses import Family
+from jaxlin.penalty import Path, Penalty
+from jaxlin.solvers import active_set, iterative, passes
+from jaxlin.solvers.forms import Gram
+
+# The Newton decrement is no bound: it has misled at `tol`, and never at a hundredth of it.
+SAFETY = 100.0
+# An inner solve may leave this share of its decrease undone.
+FORCING = 1e-3
+# The share of the predicted decrease that a step must deliver.
+SUFFICIENT = 1e-4
+# A float32 Hessian keeps two digits of its smallest eigenvalue up to this condition.
+MOST_FLOAT32_CONDITION = 1e5
+# Passes without a smaller gap, each on a fresh Hessian, after which rounding is the cause.
+MOST_IDLE = 30
+# Steps of the active-set method per Newton step; an unfinished inner solve still descends.
+INNER_STEPS = 1000
+
+
+class Setting(NamedTuple):
+    live: Array  # (folds, coordinates): false where a column is constant in the fold
+    null: Array  # (folds,): the objective with no features, less the saturated loss
+    saturated: Array  # (folds,)
+    aim: Array  # the gap at which a lane stops, relative to its own objective
+    exact: Array  # whether a lane may stop only on its own fresh Hessian
+    max_iter: Array
+
+
+class Point(NamedTuple):
+    """Each lane's last accepted iterate."""
+
+    coef: Array
+    gradient: Array
+    loss: Array
+
+
+class Curvature(NamedTuple):
+    hessian: Array  # (folds, coordinates, coordinates)
+    reference: Array  # (blocks, folds, outputs, rows): the row curvatures behind `hessian`
+    shared: Array  # whether one float32 pass still serves all folds
+    stale: Array  # whether the next iteration should replace it
+
+
+class State(NamedTuple):
+    point: Point
+    trial: Array  # the next point to evaluate
+    trial_gradient: Array  # an estimate, used by the first iteration in place of a pass
+    length: Array  # of the trial step, as a share of the Newton step
+    slope: Array  # the objective's predicted change along the trial step
+    rejected: Array
+    gap: Array
+    idle: Array
+    done: Array
+    n_iter: Array
+    iteration: Array
+    curvature: Curvature
+    factors: iterative.Factors
+
+
+def _pick(mask: Array, chosen: Array, other: Array) -> Array:
+    return jnp.where(mask.reshape(mask.shape + (1,) * (chosen.ndim - mask.ndim)), chosen, other)
+
+
+def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Curvature) -> State:
+    """The state of a block that falls back on `last` (folds, 1, ...) if its guess is poor.
+
+    Given an estimate of the gradient at `trial`, the first step is taken without a pass.
+    """
+    xp = namespace(*last, trial, trial_gradient)
+    if trial_gradient is None:
+        trial_gradient = trial * xp.nan
+    lanes = trial.shape[:2]
+    point = Point(*(xp.broadcast_to(part, lanes + part.shape[2:]) for part in last))
+    zeros, counts = xp.zeros(lanes, trial.dtype), xp.zeros(lanes, "int32")
+    square = curvature.hessian
+    factors = iterative.Factors(square, zeros[:, 0], square, xp.zeros_like(trial[:, 0]))
+    no = zeros > 0
+    return State(
+        point, trial, trial_gradient, zeros + 1, zeros, no, zeros + xp.inf, counts, no, counts,
+        counts[0, 0], curvature, factors,
+    )  # fmt: skip
+
+
+def _refresh(family: Family, blocks: Blocks, setting: Setting, state: State) -> Curvature:
+    """New Hessians, each at the middle unfinished lane of its fold."""
+    pending = ~state.done
+    middle = (2 * pending.cumsum(1) > pending.sum(1, keepdims=True)).argmax(1)
+    at = _pick(state.rejected, state.point.coef, state.trial)[jnp.arange(len(middle)), middle]
+    old = state.curvature
+
+    def shared() -> tuple[Array, Array]:
+        hessian, rows = passes.hessians(family, blocks, at[-1], blocks.share, jnp.float32)
+        return hessian, jnp.broadcast_to(rows[:, None], old.reference.shape)
+
+    def replace(fold: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
+        share = lax.dynamic_slice_in_dim(blocks.share, fold, 1, axis=1)
+        needed = blocks._replace(used=jnp.where(pending[fold].any(), blocks.used, 0))
+        hessian, rows = passes.hessians(family, needed, at[fold], share, at.dtype)
+        return both[0].at[fold].set(hessian[0]), both[1].at[:, fold].set(rows)
+
+    def own() -> tuple[Array, Array]:
+        return lax.fori_loop(0, len(at), replace, (old.hessian, old.reference))
+
+    hessian, reference = lax.cond(old.shared, shared, own)
+    return old._replace(hessian=hessian, reference=reference)
+
+
+def _regular(family: Family, hessian: Array, live: Array, penalty: Penalty, outputs: int) -> Array:
+    """`hessian`, stiffened in the directions that no step should take."""
+    size = hessian.shape[-1]
+    hessian = jnp.where(live[:, :, None] & live[:, None], hessian, 0)
+    diagonal = jnp.diagonal(hessian, axis1=1, axis2=2)
+    if family.shift_invariant:
+        # Without an L1 part, a column's coefficients keep their sum over the classes.
+        smooth = live & (penalty.l1[:, 0] == 0)
+        stiffness = (diagonal * smooth).reshape(len(live), outputs, -1).min(1)
+        column = jnp.arange(size) % (size // outputs)
+        hessian += (column == column[:, None]) * stiffness[:, column, None]
+    vanished = diagonal < jnp.finfo(hessian.dtype).tiny ** 0.5
+    return hessian + vanished[:, None] * jnp.eye(size, dtype=hessian.dtype)
+
+
+def _minimize_model(
+    form: Gram, factors: iterative.Factors, penalty: Penalty, pending: Array, floor: Array
+) -> tuple[Array, Array]:
+    """The minimiser of each lane's quadratic model, and a bound on the decrease to be had."""
+
+    def measure(coef: Array) -> tuple[Array, Array, Array]:
+        gradient = form.gradient(coef)
+        decrease = form.decrease(penalty, coef, gradient)
+        left = factors.newton_gain(penalty.residual(coef, gradient))
+        return decrease, left, jnp.maximum(FORCING * decrease, floor)
+
+    def excess(coef: Array) -> Array:
+        _, left, goal = measure(coef)
+        return jnp.where(pending, left / goal, 0)
+
+    def kinked() -> Array:
+        return iterative.admm(form, factors, penalty, form.origin, excess, INNER_STEPS)[0]
+
+    def smooth() -> Array:
+        gain = factors.newton_gain(penalty.residual(form.origin, form.slope))
+        goal = jnp.where(pending, FORCING * gain / 10, jnp.inf)
+        return iterative.conjugate_gradient(form, factors, penalty, form.origin, goal, INNER_STEPS)[0]
+
+    def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        coef, _, rounds, _ = state
+        decrease, left, goal = measure(coef)
+        unsolved = pending & ~(left <= goal) & (rounds == 0)
+        coef, _ = active_set.solve(form, penalty, coef, unsolved, goal, INNER_STEPS)
+        return coef, jnp.maximum(decrease, 0) + left, rounds + 1, unsolved.any()
+
+    coef = lax.cond((penalty.l1 > 0).any(), kinked, smooth)
+    return lax.while_loop(lambda state: state[3], finish, (coef, floor, 0, True))[:2]
+
+
+def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state: State) -> State:
+    penalty, old, pending = path.penalty(), state.point, ~state.done
+    eps = jnp.finfo(old.coef.dtype).eps
+    first, fresh = state.iteration == 0, state.curvature.stale
+    guessing = first & ~jnp.isnan(state.trial_gradient).any()
+    null = setting.null[:, None]
+
+    curvature = lax.cond(
+        fresh, lambda: _refresh(family, blocks, setting, state), lambda: state.curvature
+    )
+    hessian = _regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
+    factors = lax.cond(
+        fresh | first, lambda: iterative.factorize(hessian, penalty), lambda: state.factors
+    )
+    sound = ~curvature.shared | (factors.condition < MOST_FLOAT32_CONDITION).all()
+
+    # Rows whose curvature is this small have too little loss left to matter.
+    slack = setting.null * jnp.maximum(setting.aim, eps)
+    loss, gradient, ratio = lax.cond(
+        guessing,
+        lambda: (old.loss, state.trial_gradient, jnp.zeros_like(old.loss)),
+        lambda: passes.evaluate(family, blocks, state.trial, curvature.reference, slack),
+    )
+    gradient = gradient * setting.live[:, None]
+
+    change = loss - old.loss + penalty.change(old.coef, state.trial)
+    noise = 32 * eps * (abs(old.loss) + null)
+    accepted = pending & ~guessing & (change <= SUFFICIENT * state.slope + noise)
+    rejected = pending & ~guessing & ~accepted
+    point = jax.tree.map(partial(_pick, accepted), Point(state.trial, gradient, loss), old)
+    # The minimum of the parabola through what the rejected step has shown.
+    parabola = jnp.clip(jnp.nan_to_num(state.slope / (2 * (state.slope - change))), 0.05, 0.5)
+    length = jnp.where(accepted, jnp.minimum(1, 4 * state.length), state.length)
+    length = jnp.where(rejected, length * parabola, length)
+
+    objective = point.loss + penalty.value(point.coef) - setting.saturated[:, None]
+    aim = setting.aim * jnp.clip(objective / null, 1e-4, 1)
+    origin = jnp.where(guessing, state.trial, point.coef)
+    form = Gram(hessian, jnp.where(guessing, gradient, point.gradient), origin)
+    solving = pending & sound
+    target, decrement = _minimize_model(form, factors, penalty, solving, aim * null / SAFETY / 10)
+    step = jnp.where(solving[..., None], target - origin, 0)
+    slope = (form.slope * step).sum(-1) + penalty.change(origin, origin + step)
+    trial = jnp.where((length == 1)[..., None] & solving[..., None], target, origin + length[..., None] * step)
+
+    # The true Hessian is at least `ratio` times the model's, which bounds the true decrement.
+    gap = decrement / null * jnp.maximum(SAFETY, 4 / ratio)
+    measured = accepted & sound & (gap >= 0)
+    rate = gap / state.gap
+    idle = jnp.where(measured & (rate < 0.9), 0, state.idle + (fresh & pending))
+    own = fresh & ~curvature.shared & (ratio > 0.999)
+    finished = measured & (gap <= aim) & (own | ~setting.exact)
+    gap = jnp.where(measured, gap, jnp.where(accepted, jnp.inf, state.gap))
+    n_iter = state.n_iter + (pending & ~guessing)
+    at_rounding = measured & own & (decrement < eps * null) & (rate > 0.5)
+    done = state.done | finished | at_rounding | (idle > MOST_IDLE) | (n_iter >= setting.max_iter)
+
+    # Replace the Hessian when that is cheaper than the passes that the slowest lane still needs.
+    passes_left = jnp.where(rate < 1, jnp.log(aim / gap) / jnp.log(rate), jnp.inf)
+    passes_left = jnp.where(guessing | (state.gap == jnp.inf), 0, passes_left)
+    price = 2 + hessian.shape[-1] / (8 * len(path.alpha))
+    slow = (~done & (rejected | (passes_left > price))).any() | ~sound
+    confirm = (~done & (gap <= aim)).any()
+    shared = curvature.shared & ~confirm & ~(slow & (~sound | (state.iteration > 3) | rejected.any()))
+    return State(
+        point, trial, gradient, length, jnp.where(guessing, 0, slope), rejected, gap, idle, done,
+        n_iter, state.iteration + 1, curvature._replace(shared=shared, stale=slow | confirm), factors,
+    )  # fmt: skip
+
+
+@partial(jax.jit, static_argnames="family")
+def advance(
+    family: Family, blocks: Blocks, path: Path, setting: Setting, state: State, until: Array
+) -> State:
+    """Iterate until every lane is done, or the block has had `until` iterations."""
+    return lax.while_loop(
+        lambda state: ~state.done.all() & (state.iteration < until),
+        partial(_iterate, family, blocks, path, setting),
+        state,
+    )
+
+
+@partial(jax.jit, static_argnames="family")
+def is_separable(family: Family, blocks: Blocks, state: State) -> Array:
+    """Whether unpenalised lanes, finished with `exact`, have their minimum at infinity."""
+    step = (state.trial - state.point.coef) / state.length[..., None]
+    return passes.largest_shrinkage(family, blocks, state.point.coef, step) > 0.5

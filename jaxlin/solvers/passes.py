@@ -1,0 +1,95 @@
+"""Passes over the rows, each serving every lane at once."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlin.arrays import Array, matmul
+from jaxlin.blocks import Blocks
+from jaxlin.losses import Family
+
+
+def predictor(coef: Array, X: Array) -> Array:
+    """(..., outputs * columns) coefficients to (..., outputs, rows), as one product."""
+    z = matmul(coef.reshape(-1, X.shape[1]), X.T)
+    return z.reshape(*coef.shape[:-1], -1, len(X))
+
+
+def evaluate(
+    family: Family, blocks: Blocks, coef: Array, reference: Array, slack: Array
+) -> tuple[Array, Array, Array]:
+    """Each lane's mean loss, its gradient, and how much of a reference Hessian it surely has.
+
+    The last is the least ratio of a row's curvature to its `reference` curvature, of shape
+    (blocks, folds, outputs, rows). Curvatures below `slack` (folds,) are too small to matter.
+    """
+
+    def add(index: Array, totals: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        loss, gradient, ratio = totals
+        X, y = blocks.X[index], blocks.y[index]
+        weight = blocks.share[index][:, None, None] * blocks.weight[index]
+        z = predictor(coef, X)
+        residual = family.derivative(y, z) * weight[:, :, None]
+        small = slack[:, None, None]
+        inverse = jnp.where(weight > 0, 1 / (reference[index] + small), jnp.inf)
+        kept = (family.curvature(y, z) + small[:, None]) * inverse[:, None]
+        return (
+            loss + (family.value(y, z) * weight).sum(-1),
+            gradient + matmul(residual.reshape(-1, len(X)), X).reshape(coef.shape),
+            jnp.minimum(ratio, kept.min((-2, -1))),
+        )
+
+    zeros = jnp.zeros_like(coef)
+    return lax.fori_loop(0, blocks.used, add, (zeros[..., 0], zeros, zeros[..., 0] + 1))
+
+
+def hessians(
+    family: Family, blocks: Blocks, coef: Array, share: Array, dtype: Any
+) -> tuple[Array, Array]:
+    """The Hessian at one point `coef`, over each training set of `share` (blocks, sets).
+
+    Products are taken in `dtype`. Also returns the rows' curvatures, shaped like `blocks.y`.
+    """
+    outputs, columns = blocks.y.shape[1], blocks.X.shape[2]
+    first, second = np.triu_indices(outputs)
+
+    def add(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        pairs, curvature = totals
+        X, y = blocks.X[index], blocks.y[index]
+        z = predictor(coef, X)
+        weight = (family.hessian(y, z) * blocks.weight[index]).astype(dtype)
+        rows = X.astype(dtype)
+        weighted = (weight[:, None] * rows.T).reshape(-1, len(X))
+        product = matmul(weighted, rows).astype(X.dtype)
+        return (
+            pairs + share[index][:, None, None] * product,
+            curvature.at[index].set(family.curvature(y, z)),
+        )
+
+    sets = share.shape[1]
+    zeros = jnp.zeros((sets, len(first) * columns, columns), coef.dtype), jnp.zeros_like(blocks.y)
+    pairs, curvature = lax.fori_loop(0, blocks.used, add, zeros)
+    position = np.zeros((outputs, outputs), int)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    full = pairs.reshape(sets, -1, columns, columns)[:, position].transpose(0, 1, 3, 2, 4)
+    full = full.reshape(sets, len(coef), len(coef))
+    return (full + full.mT) / 2, curvature
+
+
+def largest_shrinkage(family: Family, blocks: Blocks, coef: Array, step: Array) -> Array:
+    """The largest share of a row's residual that `step` removes, to first order.
+
+    If `step` is the Newton step and this is below one, the stepped residuals are a strictly
+    feasible dual point, so a finite minimum exists. Separable classes keep it at one or more.
+    """
+
+    def widen(index: Array, largest: Array) -> Array:
+        X, y = blocks.X[index], blocks.y[index]
+        z, move = predictor(coef, X), predictor(step, X)
+        shrinkage = family.shrinkage(y, z, move)
+        counted = blocks.share[index][:, None, None] * blocks.weight[index] > 0
+        return jnp.maximum(largest, jnp.where(counted, shrinkage, 0).max(-1))
+
+    return lax.fori_loop(0, blocks.used, widen, jnp.zeros_like(coef[..., 0]))

@@ -1,0 +1,28 @@
+"""How a lane ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The codes in `Model.status` and `Sweep.status`."""
+
+    CONVERGED = 0
+    """The objective is within `tol` of its minimum, and `gap` is the evidence."""
+    MAX_ITER = 1
+    """`tol` was missed because the iterations ran out."""
+    STALLED = 2
+    """`tol` was missed at the limit of the arithmetic."""
+    SEPARABLE = 3
+    """No finite minimum exists; `coef` is finite and classifies rightly."""
+    COMPLETED = 4
+    """Gradient descent ran all its epochs."""
+    STOPPED_EARLY = 5
+    """Gradient descent stopped on `patience`."""
+    DIVERGED = 6
+    """Gradient descent blew up."""
+    INVALID_INPUT = 7
+    """Traced input held a bad value."""
+
+
+class ConvergenceWarning(UserWarning):
+    """Some lanes did not end as asked. The message says how many, and what to change."""

@@ -1,0 +1,147 @@
+"""A grid of hyperparameters on some folds, and the walk over its degrees and batches."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxlin import polynomial
+from jaxlin.arrays import Array
+from jaxlin.engine import descent, exact
+from jaxlin.engine.fold_data import FoldData
+from jaxlin.engine.grid import auto_alphas
+from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, join
+from jaxlin.engine.step_space import StepSpace
+from jaxlin.folds import Batch, Fold, batches
+from jaxlin.inputs.problem import Schema
+from jaxlin.losses import Squared
+from jaxlin.model import Model
+from jaxlin.problem import Problem
+
+DEFAULT_TOL = 1e-6
+# Far more than a lane needs; the solvers end sooner by noticing that they have stalled.
+MOST_NEWTON_STEPS, MOST_QUADRATIC_STEPS = 1000, 20_000
+# Beyond this many folds in a batch, combining their cells costs more than another pass.
+MOST_FOLDS = 48
+
+
+@dataclass
+class Study:
+    problem: Problem  # at the highest degree
+    schema: Schema
+    folds: list[Fold]  # the last one trains on all rows
+    axes: dict[str, np.ndarray]
+    degrees: list[int]
+    l1_ratios: list[float]
+    alphas: Array  # None until an automatic grid is measured
+    descent: descent.Grid | None
+    tol: float | None
+    max_iter: int | None
+    # The latest data and solver, by degree and batch: finishing the best models reuses them.
+    _latest: dict[tuple[int, int], tuple[FoldData, list[Any]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.alphas is None:
+            data = self._data(self.schema.degree, len(self._batches) - 1)[0]
+            self.alphas = self.axes["alpha"] = auto_alphas(data, -1, self.l1_ratios)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes.values()))
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def _squared(self) -> bool:
+        return isinstance(self.problem.family, Squared)
+
+    @cached_property
+    def _batches(self) -> list[Batch]:
+        problem = self.problem
+        values = (problem.outputs * (problem.features + 1)) ** 2
+        if not self._squared or self.descent is not None:
+            values = max(values, problem.rows * problem.outputs)
+        most = min(MOST_FOLDS, 2 * BUDGET_BYTES // (8 * values))
+        return list(batches(self.folds, problem.rows, most))
+
+    def _data(self, degree: int, batch: int) -> tuple[FoldData, list[Any]]:
+        if (degree, batch) not in self._latest:
+            whole, width = self.problem, polynomial.width(self.schema.features, degree)
+            problem = replace(
+                whole, X=whole.X[:, :width], penalty_factor=whole.penalty_factor[:width], unit=whole.unit[:width]
+            )
+            gram = self._squared
+            if self.descent is not None:
+                gram = self.descent.needs_gram(gram, problem.rows, width, self.points)
+            self._latest = {(degree, batch): (FoldData(problem, self._batches[batch], gram), [])}
+        return self._latest[degree, batch]
+
+    def _solver(self, degree: int, batch: int) -> Any:
+        data, kept = self._data(degree, batch)
+        if not kept:
+            kept.append(exact.solver_for(data))
+        return kept[0]
+
+    def _accuracy(self, polish: bool) -> Accuracy:
+        most = MOST_QUADRATIC_STEPS if self._squared else MOST_NEWTON_STEPS
+        return Accuracy(self.tol or DEFAULT_TOL, self.max_iter or most, polish)
+
+    def _widened(self, lanes: Lanes) -> Lanes:
+        """With zeros for the terms of higher degrees."""
+
+        def widen(coef: Array) -> Array:
+            return np.pad(coef, [(0, 0)] * (coef.ndim - 1) + [(0, self.problem.features - coef.shape[-1])])
+
+        if len(self.degrees) == 1:
+            return lanes
+        history = lanes.history
+        if history is not None and history.coef is not None:
+            history = history._replace(coef=widen(history.coef))
+        return lanes._replace(coef=widen(lanes.coef), history=history, state=None)
+
+    def run(self, polish: bool, advance: Callable[[float], None]) -> Iterator[tuple[Batch, Lanes]]:
+        """Every lane, a batch of folds at a time."""
+        accuracy = self._accuracy(polish)
+        for index, batch in enumerate(self._batches):
+            parts = []
+            for degree in self.degrees:
+                if self.descent is None:
+                    lanes = exact.solve(self._solver(degree, index), self.l1_ratios, self.alphas, accuracy, advance)
+                else:
+                    checked = self._accuracy(False) if self.tol else None
+                    runner = descent.Descent(self._data(degree, index)[0], self.descent, checked, advance)
+                    lanes = runner.solve(self.l1_ratios, self.alphas)
+                    del runner  # its copy of the rows must go before the next is made
+                parts.append(self._widened(lanes))
+            yield batch, join(parts, axis=1)
+
+    def model(self, lanes: Lanes, degree: int | None = None) -> Model:
+        schema = self.schema if degree is None else self.schema._replace(degree=degree)
+        return Model(*lanes[:5], lanes.history, lanes.state, schema)
+
+    def finish(self, path: Lanes, point: int) -> Model:
+        """The all-rows model at one point of `path` (1, points), to nearly full precision."""
+        sizes = len(self.degrees), len(self.l1_ratios), len(self.alphas)
+        place = np.unravel_index(point * math.prod(sizes) // self.points, sizes)
+        degree, l1_ratio, alpha = self.degrees[place[0]], self.l1_ratios[place[1]], self.alphas[place[2]]
+        lanes, width = path.take(np.s_[:, point : point + 1]), polynomial.width(self.schema.features, degree)
+        lanes = lanes._replace(coef=lanes.coef[..., :width])
+        if lanes.history is not None and lanes.history.coef is not None:
+            lanes = lanes._replace(history=lanes.history._replace(coef=lanes.history.coef[..., :width]))
+        if self.descent is None:
+            solver = self._solver(degree, len(self._batches) - 1)
+            lanes = solver.polish(solver.data.folds - 1, alpha, l1_ratio, self._accuracy(True), lanes)
+        return self.model(lanes.take((0, 0)), degree)
+
+    def stable_eta(self) -> float:
+        """A step that is stable on all rows, for every penalty and batch size."""
+        assert self.descent is not None
+        self._latest = {}
+        space = StepSpace(FoldData(self.problem, next(batches(self.folds[-1:], self.problem.rows, 1)), True))
+        ridge = np.array([self.alphas.max() * (1 - min(self.l1_ratios))])
+        return min(space.stable_eta(ridge, size).item() for size in self.descent.batch_sizes)
