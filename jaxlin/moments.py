@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlin import parallel
 from jaxlin.arrays import Array
 
 # Rows (rows, columns) that the reader may overwrite, and their weights, or None if all are one.
@@ -28,11 +29,17 @@ class Moments(NamedTuple):
     def mean(self) -> Array:
         return self.anchor + self.offset
 
-    def merge(self, counts: Array) -> "Moments":
+    def merge(self, counts: Array, kept: int | None = None) -> "Moments":
         """The moments of unions; `counts` (unions, sets) says how often each set is in each.
 
         Only adds. Subtracting a fold from a total would lose the digits that an outlier took.
         """
+        used = np.flatnonzero(counts.any(0))
+        span = slice(used[0], used[-1] + 1) if len(used) else slice(1)
+        moments = Moments(*(part[span] for part in self))
+        return moments._replace(product=moments.product[:, -(kept or 0) :])._merge(counts[:, span])
+
+    def _merge(self, counts: Array) -> "Moments":
         share = counts * self.weight
         weight = share.sum(1)
         share = share / np.where(weight > 0, weight, 1)[:, None]
@@ -53,6 +60,7 @@ def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
     _, anchor, offset, square, product = (part[index] for part in into)
     kept, total = len(product), 0.0
     for rows, weight in pieces:
+        parallel.checkpoint()
         share = np.ones(len(rows)) if weight is None else weight
         if not total:
             # Near the mean, so that centring afterwards cancels nothing; exact if constant.
@@ -78,10 +86,10 @@ def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
         product -= offset[-kept:, None] * offset
 
 
-def measure(sets: list[Iterable[Piece]], columns: int, kept: int) -> Moments:
-    """The moments of each set, read once in pieces."""
+def measure(sets: list[Iterable[Piece]], columns: int, kept: int, rows: int) -> Moments:
+    """The moments of each set, read once in pieces. `rows` counts them all."""
     shapes = (), (columns,), (columns,), (columns,), (kept, columns)
     moments = Moments(*(np.zeros((len(sets), *shape)) for shape in shapes))
-    for index, pieces in enumerate(sets):
-        _measure(pieces, moments, index)
+    work = rows * columns * (kept / 2 + 20)
+    parallel.run(lambda index: _measure(sets[index], moments, index), range(len(sets)), work)
     return moments

@@ -33,7 +33,7 @@ class Penalty(NamedTuple):
         return (self.l1 * (abs(new) - abs(old)) + ridge).sum(-1)
 
     def prox(self, values: Array, step: Array) -> Array:
-        return soft_threshold(values, step * self.l1) / (1 + step * self.ridge)
+        return soft_threshold(values, step * self.l1) * (1 / (1 + step * self.ridge))
 
     def residual(self, coef: Array, gradient: Array) -> Array:
         """The smallest subgradient of loss plus penalty, which is zero only at the minimum."""

@@ -1,8 +1,11 @@
 """A progress bar for calls that turn out to be long."""
 
 import sys
+import threading
 import time
 from typing import Any, Self
+
+from jaxlin import parallel
 
 # Shorter calls never show a bar, nor import it.
 QUIET_SECONDS = 1.5
@@ -16,8 +19,15 @@ class Progress:
         wait = {True: 0.0, False: float("inf"), "auto": QUIET_SECONDS if interactive else float("inf")}
         self.total, self.done, self.show_at = total, 0.0, time.monotonic() + wait[show]
         self.bar: Any = None
+        self.lock = threading.Lock()
 
     def advance(self, lanes: float) -> None:
+        """Called between compiled calls, from any thread, so it is also where they stop."""
+        parallel.checkpoint()
+        with self.lock:
+            self._advance(lanes)
+
+    def _advance(self, lanes: float) -> None:
         self.done = min(self.done + lanes, self.total)
         if self.bar is not None:
             self.bar.update(self.done - self.bar.n)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxlin import polynomial
 from jaxlin.arrays import Array
 from jaxlin.engine import descent, exact
+from jaxlin.engine.descent_job import Grid
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.grid import auto_alphas
 from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, join
@@ -28,6 +29,13 @@ MOST_NEWTON_STEPS, MOST_QUADRATIC_STEPS = 1000, 20_000
 MOST_FOLDS = 48
 
 
+def _with_coef(lanes: Lanes, change: Callable[[Array], Array]) -> Lanes:
+    history = lanes.history
+    if history is not None and history.coef is not None:
+        history = history._replace(coef=change(history.coef))
+    return lanes._replace(coef=change(lanes.coef), history=history)
+
+
 @dataclass
 class Study:
     problem: Problem  # at the highest degree
@@ -37,7 +45,7 @@ class Study:
     degrees: list[int]
     l1_ratios: list[float]
     alphas: Array  # None until an automatic grid is measured
-    descent: descent.Grid | None
+    descent: Grid | None
     tol: float | None
     max_iter: int | None
     # The latest data and solver, by degree and batch: finishing the best models reuses them.
@@ -84,7 +92,7 @@ class Study:
     def _solver(self, degree: int, batch: int) -> Any:
         data, kept = self._data(degree, batch)
         if not kept:
-            kept.append(exact.solver_for(data))
+            kept.append(exact.solver_for(data, len(self.alphas)))
         return kept[0]
 
     def _accuracy(self, polish: bool) -> Accuracy:
@@ -97,12 +105,7 @@ class Study:
         def widen(coef: Array) -> Array:
             return np.pad(coef, [(0, 0)] * (coef.ndim - 1) + [(0, self.problem.features - coef.shape[-1])])
 
-        if len(self.degrees) == 1:
-            return lanes
-        history = lanes.history
-        if history is not None and history.coef is not None:
-            history = history._replace(coef=widen(history.coef))
-        return lanes._replace(coef=widen(lanes.coef), history=history, state=None)
+        return lanes if len(self.degrees) == 1 else _with_coef(lanes, widen)._replace(state=None)
 
     def run(self, polish: bool, advance: Callable[[float], None]) -> Iterator[tuple[Batch, Lanes]]:
         """Every lane, a batch of folds at a time."""
@@ -114,9 +117,8 @@ class Study:
                     lanes = exact.solve(self._solver(degree, index), self.l1_ratios, self.alphas, accuracy, advance)
                 else:
                     checked = self._accuracy(False) if self.tol else None
-                    runner = descent.Descent(self._data(degree, index)[0], self.descent, checked, advance)
-                    lanes = runner.solve(self.l1_ratios, self.alphas)
-                    del runner  # its copy of the rows must go before the next is made
+                    data = self._data(degree, index)[0]
+                    lanes = descent.solve(data, self.descent, self.l1_ratios, self.alphas, checked, advance)
                 parts.append(self._widened(lanes))
             yield batch, join(parts, axis=1)
 
@@ -124,24 +126,25 @@ class Study:
         schema = self.schema if degree is None else self.schema._replace(degree=degree)
         return Model(*lanes[:5], lanes.history, lanes.state, schema)
 
-    def finish(self, path: Lanes, point: int) -> Model:
-        """The all-rows model at one point of `path` (1, points), to nearly full precision."""
+    def finish(self, path: Lanes, points: tuple[int, ...]) -> list[Model]:
+        """Models of `path` (1, points) to nearly full precision. The points differ in alpha alone."""
         sizes = len(self.degrees), len(self.l1_ratios), len(self.alphas)
-        place = np.unravel_index(point * math.prod(sizes) // self.points, sizes)
-        degree, l1_ratio, alpha = self.degrees[place[0]], self.l1_ratios[place[1]], self.alphas[place[2]]
-        lanes, width = path.take(np.s_[:, point : point + 1]), polynomial.width(self.schema.features, degree)
-        lanes = lanes._replace(coef=lanes.coef[..., :width])
-        if lanes.history is not None and lanes.history.coef is not None:
-            lanes = lanes._replace(history=lanes.history._replace(coef=lanes.history.coef[..., :width]))
+        distinct = np.unique(points)
+        place = np.unravel_index(distinct * math.prod(sizes) // self.points, sizes)
+        degree, l1_ratio, alphas = self.degrees[place[0][0]], self.l1_ratios[place[1][0]], self.alphas[place[2]]
+        order = np.argsort(-alphas, kind="stable")
+        width = polynomial.width(self.schema.features, degree)
+        lanes = _with_coef(path.take(np.s_[:, distinct[order]]), lambda coef: coef[..., :width])
         if self.descent is None:
             solver = self._solver(degree, len(self._batches) - 1)
-            lanes = solver.polish(solver.data.folds - 1, alpha, l1_ratio, self._accuracy(True), lanes)
-        return self.model(lanes.take((0, 0)), degree)
+            lanes = solver.polish(alphas[order], l1_ratio, self._accuracy(True), lanes)
+        position = distinct[order].tolist().index
+        return [self.model(lanes.take((0, position(point))), degree) for point in points]
 
     def stable_eta(self) -> float:
         """A step that is stable on all rows, for every penalty and batch size."""
         assert self.descent is not None
         self._latest = {}
-        space = StepSpace(FoldData(self.problem, next(batches(self.folds[-1:], self.problem.rows, 1)), True))
+        space = StepSpace(FoldData(self.problem, next(batches(self.folds[-1:], self.problem.rows, 1)), True), 0)
         ridge = np.array([self.alphas.max() * (1 - min(self.l1_ratios))])
         return min(space.stable_eta(ridge, size).item() for size in self.descent.batch_sizes)

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import diagnosis, selection
+from jaxlin import diagnosis, parallel, selection
 from jaxlin import scoring as scores_of
-from jaxlin.arrays import Array, float64
+from jaxlin.arrays import Array
 from jaxlin.descent import GradientDescent
 from jaxlin.engine.lanes import Lanes, join
+from jaxlin.folds import Fold
 from jaxlin.history import History
 from jaxlin.inputs import settings, tables
 from jaxlin.model import Model
@@ -54,7 +55,7 @@ def fit(
     array([21.])
     """
     dtype, progress = settings.float_dtype(dtype), settings.progress(progress)
-    with float64():
+    with parallel.computing():
         study = plan(
             X, y, sweeping=False, loss=loss, alpha=alpha, l1_ratio=l1_ratio, degree=degree,
             standardize=standardize, fit_intercept=fit_intercept, sample_weight=sample_weight,
@@ -100,7 +101,7 @@ def sweep(
     {'alpha': 0.0}
     """
     dtype, progress = settings.float_dtype(dtype), settings.progress(progress)
-    with float64():
+    with parallel.computing():
         study = plan(
             X, y, sweeping=True, cv=cv, seed=seed, loss=loss, alpha=alpha, l1_ratio=l1_ratio,
             degree=degree, standardize=standardize, fit_intercept=fit_intercept,
@@ -119,13 +120,18 @@ def sweep(
 
 def _cross_validate(study: Study, scorers: list[Scorer], bar: Progress) -> tuple[Lanes, Array]:
     """All lanes, and their scores of shape (folds, scorers, points)."""
-    parts, scores = [], []
+    problem, parts, scores = study.problem, [], []
+
+    def score(item: tuple[Fold, Lanes]) -> Array:
+        fold, lanes = item
+        values = scores_of.score(problem, scorers, fold.test, lanes.coef, lanes.intercept, lanes.held_out_loss)
+        return np.where(lanes.status == Status.DIVERGED, np.nan, values)
+
     for batch, lanes in study.run(False, bar.advance):
         parts.append(lanes)
-        for index, fold in enumerate(batch.folds):
-            known = lanes.coef[index], lanes.intercept[index], lanes.held_out_loss[index]
-            values = scores_of.score(study.problem, scorers, fold.test, *known)
-            scores.append(np.where(lanes.status[index] == Status.DIVERGED, np.nan, values))
+        items = [(fold, lanes.take(index)) for index, fold in enumerate(batch.folds)]
+        unknown = np.isnan(lanes.held_out_loss).sum(1) @ [len(fold.test) for fold in batch.folds]
+        scores += parallel.run(score, items, unknown * problem.outputs * (problem.features + 50))
     return join(parts, axis=0), np.array(scores[:-1])
 
 
@@ -150,7 +156,7 @@ def _assemble(study: Study, scorers: list[Scorer], lanes: Lanes, scores: Array, 
     points = selection.choose(study.axes, cost, error, study.alphas)
     choices = None
     if points is not None:
-        finished = {point: Choice(np.int32(point), study.finish(path, point)) for point in set(points)}
-        choices = finished[points[0]], finished[points[1]]
+        best, simplest = study.finish(path, points)
+        choices = Choice(np.int32(points[0]), best), Choice(np.int32(points[1]), simplest)
     fold_models = study.model(folds) if keep_fold_models else None
     return Sweep(*header, folds.status, folds.gap, history, on_axes(scores[:, 0]), mean, error, fold_models, choices)

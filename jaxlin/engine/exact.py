@@ -11,8 +11,9 @@ from jaxlin.engine.least_squares import LeastSquares
 from jaxlin.losses import Squared
 
 
-def solver_for(data: FoldData) -> LeastSquares | Glm:
-    return LeastSquares(data) if isinstance(data.problem.family, Squared) else Glm(data)
+def solver_for(data: FoldData, alphas: int) -> LeastSquares | Glm:
+    """A solver for paths of that many alphas."""
+    return (LeastSquares if isinstance(data.problem.family, Squared) else Glm)(data, alphas)
 
 
 def solve(
@@ -26,11 +27,7 @@ def solve(
     order = np.argsort(-alphas, kind="stable")
     paths = []
     for l1_ratio in l1_ratios:
-        parts = []
-        for lanes in solver.path(alphas[order], l1_ratio, accuracy):
-            parts.append(lanes)
-            advance(lanes.status.size)
-        path = join(parts, axis=1)
+        path = solver.path(alphas[order], l1_ratio, accuracy, advance)
         in_order = (order[1:] > order[:-1]).all()
         paths.append(path if in_order else path.take(np.s_[:, np.argsort(order)]))
     return join(paths, axis=1)

@@ -1,5 +1,6 @@
 """A problem seen through one batch of folds. Each summary is computed once, when first needed."""
 
+import threading
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin import moments
+from jaxlin import moments, parallel
 from jaxlin.arrays import EPS, Array, aligned_zeros, chunks
 from jaxlin.blocks import Blocks
 from jaxlin.folds import Batch
@@ -17,7 +18,7 @@ from jaxlin.problem import Problem
 
 # Pieces of this many values stay in cache between the few operations that each one meets.
 PIECE_VALUES = 2**18
-MOST_BLOCK_ROWS = 512
+MOST_BLOCK_ROWS = 1024
 # A median of this many rows is a centre that no outlier moves.
 SAMPLE_ROWS = 101
 # Keeps a penalty weight's square, times alpha, within the range of float64.
@@ -38,6 +39,8 @@ class FoldData:
         """`gram` asks for the features' covariances, and not only their variances."""
         self.problem, self.batch, self.gram = problem, batch, gram
         self.folds, self.cells = batch.train.shape
+        self._blocks: dict[bool, tuple[Blocks, Array, Array]] = {}
+        self._lock = threading.Lock()
 
     @cached_property
     def cell_rows(self) -> list[np.ndarray]:
@@ -66,11 +69,23 @@ class FoldData:
     def cell_moments(self) -> Moments:
         columns = self.problem.features + self.problem.outputs
         kept = columns if self.gram else self.problem.outputs
-        return moments.measure([self.pieces(rows) for rows in self.cell_rows], columns, kept)
+        rows = self.problem.rows
+        # A cell that holds most of the rows is shared out, or it would keep one thread busy alone.
+        size = max(-(-rows // parallel.WORKERS), PIECE_VALUES // columns)
+        parts = [
+            (cell, self.pieces(members[part]))
+            for cell, members in enumerate(self.cell_rows)
+            for part in chunks(max(len(members), 1), size)
+        ]
+        measured = moments.measure([pieces for _, pieces in parts], columns, kept, rows)
+        if len(parts) == self.cells:
+            return measured
+        return measured.merge(np.arange(self.cells)[:, None] == [cell for cell, _ in parts])
 
     @cached_property
     def train(self) -> Moments:
-        return self.cell_moments.merge(self.batch.train)
+        """Each training set's moments, with the covariances of the targets alone."""
+        return self.cell_moments.merge(self.batch.train, self.problem.outputs)
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -112,7 +127,7 @@ class FoldData:
         rows, cells = self.problem.rows, min(self.cells, self.problem.rows)
         if self.batch.folds[0].train is not None:
             cells = 1 << (cells - 1).bit_length()
-        size = min(MOST_BLOCK_ROWS, max(8, 1 << (rows // (4 * cells)).bit_length()))
+        size = min(MOST_BLOCK_ROWS, max(8, 1 << (rows // (8 * cells)).bit_length()))
         # Rounded up to three significant bits, so that similar row counts share compiled code.
         count = rows // size + cells
         grain = 1 << max(count.bit_length() - 3, 0)
@@ -129,40 +144,55 @@ class FoldData:
         total = counts @ self.cell_moments.weight
         return counts.T[self.layout[1]] / np.where(total > 0, total, np.nan)
 
-    def blocks(self, centre: Array, scale: Array) -> Blocks:
-        """The one float64 copy of the rows, as `(X - centre) / scale`, on the device."""
+    def _fill_blocks(self, centre: Array, scale: Array) -> Blocks:
         problem, (places, _) = self.problem, self.layout
         filled = places >= 0
         X = aligned_zeros((*places.shape, problem.features + 1))
         X[..., -1][filled] = problem.fit_intercept
-        for block, index, count in zip(X, places, filled.sum(1), strict=True):
-            values = np.subtract(problem.X[index[:count]], centre, dtype=float)
-            np.divide(values, scale, out=block[:count, :-1])
+
+        def fill(part: slice) -> None:
+            for block, index, count in zip(X[part], places[part], filled[part].sum(1), strict=True):
+                values = np.subtract(problem.X[index[:count]], centre, dtype=float)
+                np.divide(values, scale, out=block[:count, :-1])
+
+        parallel.run(fill, chunks(len(X), -(-len(X) // parallel.WORKERS)), 10 * X.size)
         y = problem.family.encode(problem.y[places.ravel()], problem.outputs)
         y = y.reshape(-1, *places.shape).swapaxes(0, 1)
         weight = problem.weights(places.ravel()).reshape(places.shape) * filled
         share, used = self.block_shares(self.batch.train), np.int32(filled[:, 0].sum())
         return jax.device_put(Blocks(X, y, weight, share, used))
 
-    @cached_property
-    def standard_blocks(self) -> tuple[Blocks, Array, Array]:
-        """Blocks of columns near zero and of about unit size, with their centre and scale."""
-        scale = np.sort(self.scaling.scale, axis=0)[(self.folds - 1) // 2]
-        return self.blocks(self.typical_row, scale), self.typical_row, scale
+    def blocks(self, standard: bool) -> tuple[Blocks, Array, Array]:
+        """The one float64 copy of the rows on the device, as `(X - centre) / scale`, and those two.
+
+        `standard` columns are near zero and of about unit size in every fold; others are as given.
+        """
+        with self._lock:
+            if standard not in self._blocks:
+                centre, scale = np.zeros(self.problem.features), np.ones(self.problem.features)
+                if standard:
+                    centre = self.typical_row
+                    scale = np.sort(self.scaling.scale, axis=0)[(self.folds - 1) // 2]
+                self._blocks = {standard: (self._fill_blocks(centre, scale), centre, scale)}
+            return self._blocks[standard]
 
     @cached_property
     def cell_roots(self) -> list[Array]:
         """Each cell's triangular factor of a column of ones, then its columns less their anchor."""
-        roots = []
-        for rows, anchor in zip(self.cell_rows, self.cell_moments.anchor, strict=True):
+        anchors = self.cell_moments.anchor
+
+        def factor(cell: int) -> Array:
+            anchor = anchors[cell]
             root = np.zeros((0, len(anchor) + 1))
-            for piece, weight in self.pieces(rows):
+            for piece, weight in self.pieces(self.cell_rows[cell]):
+                parallel.checkpoint()
                 piece = np.column_stack([np.ones(len(piece)), piece - anchor])
                 if weight is not None:
                     piece *= np.sqrt(weight)[:, None]
                 root = np.linalg.qr(np.concatenate([root, piece]), mode="r")
-            roots.append(root)
-        return roots
+            return root
+
+        return parallel.run(factor, range(self.cells), 4 * self.problem.X.size * self.problem.features)
 
     def root(self, fold: int) -> Array:
         """A triangular square root of the fold's centred moments, features then targets."""

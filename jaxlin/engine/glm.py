@@ -1,14 +1,15 @@
 """Every other loss: Newton's method, walking down the alphas a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
 import numpy as np
 
+from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, chunks, even_size
 from jaxlin.engine.fold_data import FoldData
-from jaxlin.engine.lanes import WORK_PER_CALL, Accuracy, Lanes, join, padded
+from jaxlin.engine.lanes import WORK_PER_CALL, Accuracy, Lanes, fold_groups, join, padded
 from jaxlin.engine.reduction import RowSpace
 from jaxlin.folds import ALL_ROWS, batches
 from jaxlin.penalty import Path, Penalty
@@ -17,8 +18,10 @@ from jaxlin.status import Status
 
 # Alphas in a block share Hessians and passes. More would start further from their solutions.
 BLOCK_ALPHAS = 5
+# Folds in a group share passes too, but all wait for the slowest.
+MOST_GROUP_FOLDS = 12
 # The gap of a polished lane. Its last Newton step, taken unchecked, goes further still.
-POLISHED = 1e-18
+POLISHED = 1e-16
 # Unpenalised lanes stop here: close enough for one exact step to reach full precision, and
 # early enough that separated rows still show in the Hessian.
 UNPENALISED = 1e-11
@@ -27,9 +30,10 @@ MOST_RESOLVED_CONDITION = 1e10
 
 
 class Glm:
-    def __init__(self, data: FoldData) -> None:
+    def __init__(self, data: FoldData, alphas: int) -> None:
         self.data, problem = data, data.problem
-        self.blocks, self.centre, self.scale = data.standard_blocks
+        self.chunk, self.groups = even_size(alphas, BLOCK_ALPHAS), fold_groups(data.folds, MOST_GROUP_FOLDS)
+        self.blocks, self.centre, self.scale = data.blocks(standard=True)
         family, outputs = problem.family, problem.outputs
 
         def coordinates(features: Array, intercept: float) -> Array:
@@ -56,29 +60,35 @@ class Glm:
         self.lacks_class = (shares == 0).any(1) & problem.fit_intercept
         self._spaces: dict[int, RowSpace] = {}
 
-    def path(self, alpha: np.ndarray, l1_ratio: float, accuracy: Accuracy) -> Iterator[Lanes]:
-        """The lanes of every fold for descending `alpha`, a block of alphas at a time."""
-        walk = _Walk(self, slice(None), self.empty, l1_ratio, accuracy)
-        penalised = alpha[alpha > 0]
-        size = even_size(len(alpha), BLOCK_ALPHAS)
-        for part in chunks(len(penalised), size):
-            yield walk.solve(padded(penalised[part], size)).take(np.s_[:, : part.stop - part.start])
-        if len(penalised) < len(alpha):
-            lanes = walk.solve(np.zeros(size), only_last=True)
-            yield lanes.take(np.s_[:, np.full(len(alpha) - len(penalised), -1)])
-
-    def polish(
-        self, fold: int, alpha: float, l1_ratio: float, accuracy: Accuracy, start: Lanes
+    def path(
+        self, alpha: Array, l1_ratio: float, accuracy: Accuracy, advance: Callable[[float], None], mends: bool = True
     ) -> Lanes:
-        """One lane to nearly full precision, from `start` of shape (1, 1)."""
-        if alpha == 0:
+        """The lanes of every fold for descending `alpha`."""
+        penalised = alpha[alpha > 0]
+
+        def descend(folds: Array) -> Lanes:
+            walk, parts = _Walk(self, folds, l1_ratio, accuracy, mends), []
+            for part in chunks(len(penalised), self.chunk):
+                parts.append(walk.solve(penalised[part]))
+                advance(parts[-1].status.size)
+            if zeros := len(alpha) - len(penalised):
+                parts.append(walk.solve(alpha[-1:]).take(np.s_[:, np.zeros(zeros, int)]))
+                advance(parts[-1].status.size)
+            return join(parts, axis=1)
+
+        return join(parallel.run(descend, self.groups, np.inf), axis=0)
+
+    def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
+        """Lanes of the last fold to nearly full precision, by the program that solved the path."""
+        # Unpenalised lanes are finished already.
+        count = np.count_nonzero(alpha)
+        if not count:
             return start
-        folds = slice(fold, fold + 1)
-        coef = start.coef * self.data.problem.unit
-        level = start.intercept + coef @ self.centre
-        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(1, 1, -1)
-        empty = newton.Point(*(part[folds] for part in self.empty))
-        return _Walk(self, folds, empty, l1_ratio, accuracy).solve(np.array([alpha]), guess=guess)
+        coef = start.coef[:, :count] * self.data.problem.unit
+        level = start.intercept[:, :count] + coef @ self.centre
+        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(1, count, -1)
+        lanes = _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(alpha[:count], guess)
+        return join([lanes, start.take(np.s_[:, count:])], axis=1)
 
     def in_input_units(self, coef: Array) -> tuple[Array, Array]:
         problem = self.data.problem
@@ -127,9 +137,7 @@ class Glm:
             unit=np.ones(len(weight)),
         )
         data = FoldData(narrow, next(batches([ALL_ROWS], len(rows), 1)), gram=False)
-        solver = Glm(data)
-        walk = _Walk(solver, slice(None), solver.empty, 0.0, accuracy, mends=False)
-        lanes = join([walk.solve(value[None]) for value in alpha], axis=1).take(0)
+        lanes = Glm(data, 1).path(alpha, 0.0, accuracy, lambda lanes: None, mends=False).take(0)
         coef = lanes.coef @ rotation.T @ basis.T
         intercept = lanes.intercept - coef @ scaling.centre[fold]
         return lanes._replace(coef=coef / problem.unit, intercept=intercept)
@@ -138,19 +146,12 @@ class Glm:
 class _Walk:
     """Some folds on their way down a path, each block started from the last."""
 
-    def __init__(
-        self,
-        glm: Glm,
-        folds: slice,
-        start: newton.Point,
-        l1_ratio: float,
-        accuracy: Accuracy,
-        mends: bool = True,
-    ) -> None:
-        self.glm, self.folds, self.l1_ratio, self.accuracy = glm, folds, l1_ratio, accuracy
-        self.mends, self.point, self.alpha = mends, start, np.zeros(0)
-        self.blocks = glm.blocks._replace(share=np.asarray(glm.blocks.share)[:, folds])
-        count, size = glm.live[folds].shape
+    def __init__(self, glm: Glm, folds: Array, l1_ratio: float, accuracy: Accuracy, mends: bool) -> None:
+        self.glm, self.l1_ratio, self.accuracy, self.mends = glm, l1_ratio, accuracy, mends
+        self.count, self.folds = len(folds), padded(folds, len(glm.groups[0]))
+        self.point, self.alpha = newton.Point(*(part[self.folds] for part in glm.empty)), np.zeros(0)
+        self.blocks = glm.blocks._replace(share=np.asarray(glm.blocks.share)[:, self.folds])
+        count, size = glm.live[self.folds].shape
         reference = np.zeros((len(self.blocks.y), count, *self.blocks.y.shape[1:]))
         self.curvature = newton.Curvature(np.zeros((count, size, size)), reference, np.True_, np.True_)
 
@@ -166,8 +167,12 @@ class _Walk:
         guess = (part[:, -1:] + reach * (part[:, -1:] - part[:, -2:][:, :1]) for part in (coef, gradient))
         return next(guess), next(guess)
 
-    def solve(self, alpha: Array, only_last: bool = False, guess: Array | None = None) -> Lanes:
+    def solve(self, alpha: Array, guess: Array | None = None) -> Lanes:
+        """The next block: alphas that are all positive, or one zero."""
         glm, folds, accuracy = self.glm, self.folds, self.accuracy
+        real, alpha = np.s_[: self.count, : len(alpha)], padded(alpha, glm.chunk)
+        wanted = np.zeros((len(folds), len(alpha)), bool)
+        wanted[real] = True
         family, unpenalised = glm.data.problem.family, alpha[-1] == 0
         aim = min(accuracy.tol, UNPENALISED if unpenalised else POLISHED if accuracy.polish else 1)
         null = glm.null[folds]
@@ -176,22 +181,25 @@ class _Walk:
         )
         path = Path(alpha, self.l1_ratio, Penalty(*(part[folds] for part in glm.weights)))
         last = newton.Point(*(part[:, -1:] for part in self.point))
-        trial = self._extrapolate(alpha) if guess is None else (guess, None)
-        state = newton.begin(last, *trial, self.curvature)
-        if only_last:
-            state = state._replace(done=state.done | (np.arange(len(alpha)) < len(alpha) - 1))
+        trial = self._extrapolate(alpha)
+        if guess is not None:
+            trial[0][real], trial = guess, (trial[0], None)
+        state = newton.begin(last, *trial, self.curvature, wanted)
 
         work = self.blocks.X.size * glm.data.problem.outputs * state.trial[..., 0].size
         per_call = int(max(1, WORK_PER_CALL // (work + self.blocks.X.size * state.trial.shape[-1])))
         until = 0
         while not np.asarray(state.done).all():
+            parallel.checkpoint()
             until += per_call
             state = newton.advance(family, self.blocks, path, setting, state, until)
 
-        self.point, self.alpha = jax.device_get(state.point), alpha
-        self.curvature = state.curvature._replace(stale=np.True_)
+        point = jax.device_get(state.point)
+        self.point, self.alpha = newton.Point(*(part[:, real[1]] for part in point)), alpha[real[1]]
         gap, n_iter = np.array(state.gap), np.array(state.n_iter)
-        status, coef = accuracy.status(gap, n_iter), self.point.coef
+        # Where the path has all but stopped moving, the Hessians serve the next block too.
+        self.curvature = state.curvature._replace(stale=n_iter.max() > 2)
+        status, coef = accuracy.status(gap, n_iter), point.coef
         close = gap <= 10 * UNPENALISED
         separable = glm.lacks_class[folds, None] & (gap <= accuracy.tol)
         if unpenalised:
@@ -202,11 +210,9 @@ class _Walk:
         slopes, intercept = glm.in_input_units(coef)
         if family.shift_invariant and alpha[0] * self.l1_ratio == 0:
             slopes -= slopes.mean(-2, keepdims=True)
-        lanes = Lanes(slopes, intercept, status, gap, n_iter, np.full(gap.shape, np.nan))
+        lanes = Lanes(slopes, intercept, status, gap, n_iter, np.full(gap.shape, np.nan)).take(real)
 
-        unresolved = ~(np.asarray(state.factors.condition) < MOST_RESOLVED_CONDITION)
-        solved = slice(-1, None) if only_last else slice(None)
+        unresolved = ~(np.asarray(state.factors.condition)[: self.count] < MOST_RESOLVED_CONDITION)
         for index in np.flatnonzero(unresolved & self.mends):
-            fold = range(glm.data.folds)[folds][index]
-            glm.mend(fold, alpha[solved], self.l1_ratio, accuracy, lanes.take((index, solved)))
+            glm.mend(folds[index], self.alpha, self.l1_ratio, accuracy, lanes.take(index))
         return lanes

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.arrays import Array
+from jaxlin import parallel
+from jaxlin.arrays import Array, chunks, even_size
 from jaxlin.status import Status
 
 # The size of the largest working array. A solver holds about ten of them.
@@ -40,6 +41,12 @@ def join(parts: Sequence[Any], axis: int) -> Any:
 def padded(values: np.ndarray, size: int) -> np.ndarray:
     """`values` with its last entry repeated, so that a short chunk reuses the compiled code."""
     return values[np.minimum(np.arange(size), len(values) - 1)]
+
+
+def fold_groups(folds: int, most: int) -> list[np.ndarray]:
+    """Equal runs of folds, at most `most` long, and enough of them to occupy the cores."""
+    size = even_size(folds, min(most, -(-folds // parallel.WORKERS)))
+    return [np.arange(folds)[part] for part in chunks(folds, size)]
 
 
 class Accuracy(NamedTuple):

@@ -1,13 +1,15 @@
 """The squared loss: one pass over the rows, and the rest on features x features matrices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from itertools import product
 
 import jax
 import numpy as np
 
-from jaxlin.arrays import EPS, Array, chunks, even_size
+from jaxlin import parallel
+from jaxlin.arrays import EPS, Array, aligned_zeros, chunks, even_size
 from jaxlin.engine.fold_data import FoldData
-from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, padded
+from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, fold_groups, join, padded
 from jaxlin.engine.reduction import RowSpace
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import quadratic
@@ -18,6 +20,8 @@ MOST_POLISHED_CONDITION = 1e3
 TRUSTED_SHARE = 1e-9
 # More alphas than this gain nothing by sharing a call, and would delay an interruption.
 MOST_ALPHAS = 1024
+# Folds share a call only while their lanes hold this few coefficients, and overhead dominates.
+GROUP_VALUES = 2**14
 
 
 def _padded_size(features: int) -> int:
@@ -26,63 +30,86 @@ def _padded_size(features: int) -> int:
 
 
 class LeastSquares:
-    def __init__(self, data: FoldData) -> None:
-        self.data = data
-        features, train, scaling = data.problem.features, data.train, data.scaling
-        product = train.product
-        if not data.problem.fit_intercept:
-            product = product + train.mean[:, :, None] * train.mean[:, None]
-        size = _padded_size(features)
-        inverse = scaling.live / scaling.scale
-        self.gram = np.zeros((data.folds, size, size))
-        corner = self.gram[:, :features, :features]
-        np.multiply(product[:, :features, :features], inverse[:, None], out=corner)
-        corner *= inverse[:, :, None]
-        self.gram[:, np.arange(size), np.arange(size)] = 1
-        self.cross, *weights = np.zeros((3, data.folds, size))
-        self.cross[:, :features] = product[:, -1, :features] * inverse
-        for part, weight in zip(weights, data.penalty_weights(scaling.scale), strict=True):
-            part[:] = 1
-            part[:, :features] = np.where(scaling.live, weight, 1)
-        self.weights = Penalty(*weights)
+    def __init__(self, data: FoldData, alphas: int) -> None:
+        self.data, self.size = data, _padded_size(data.problem.features)
+        self.chunk = even_size(alphas, min(MOST_ALPHAS, BUDGET_BYTES // (16 * self.size)))
+        self.groups = fold_groups(data.folds, GROUP_VALUES // (self.chunk * self.size))
+        train, scaling = data.train, data.scaling
+        square = train.square[:, -1] + (not data.problem.fit_intercept) * train.mean[:, -1] ** 2
         floor = (EPS * train.mean[:, -1]) ** 2 + np.finfo(float).tiny / EPS**2
-        self.null = np.maximum(product[:, -1, -1] / 2, floor)
+        self.null = np.maximum(square / 2, floor)
+        self.inverse_scale = scaling.live / scaling.scale
+        self.weights = Penalty(*np.ones((2, data.folds, self.size)))
+        for part, weight in zip(self.weights, data.penalty_weights(scaling.scale), strict=True):
+            np.copyto(part[:, : data.problem.features], weight, where=scaling.live)
         self._spaces: dict[int, RowSpace] = {}
 
-    def path(self, alpha: np.ndarray, l1_ratio: float, accuracy: Accuracy) -> Iterator[Lanes]:
-        """The lanes of every fold for descending `alpha`, a chunk of alphas at a time."""
-        size = even_size(len(alpha), min(MOST_ALPHAS, BUDGET_BYTES // self.cross.nbytes // 2))
-        for part in chunks(len(alpha), size):
-            lanes = self._solve(slice(None), padded(alpha[part], size), l1_ratio, accuracy)
-            yield lanes.take(np.s_[:, : part.stop - part.start])
-
-    def polish(
-        self, fold: int, alpha: float, l1_ratio: float, accuracy: Accuracy, start: Lanes
+    def path(
+        self, alpha: np.ndarray, l1_ratio: float, accuracy: Accuracy, advance: Callable[[float], None]
     ) -> Lanes:
-        return self._solve(slice(fold, fold + 1), np.array([alpha]), l1_ratio, accuracy)
+        """The lanes of every fold for descending `alpha`."""
 
-    def _solve(self, folds: slice, alpha: np.ndarray, l1_ratio: float, accuracy: Accuracy) -> Lanes:
-        features = self.data.problem.features
-        path = Path(alpha, l1_ratio, Penalty(self.weights.l1[folds], self.weights.ridge[folds]))
-        moments = self.gram[folds], self.cross[folds], self.null[folds]
-        solution = quadratic.solve(*moments, path, accuracy.tol, accuracy.polish, accuracy.max_iter)
+        def solve(task: tuple[np.ndarray, slice]) -> Lanes:
+            lanes = self._solve(task[0], alpha[task[1]], l1_ratio, accuracy)
+            advance(lanes.status.size)
+            return lanes
+
+        parts = chunks(len(alpha), self.chunk)
+        work = 100 * self.data.folds * len(alpha) * self.size**2
+        done = parallel.run(solve, list(product(self.groups, parts)), work)
+        return join([join(done[group], 1) for group in chunks(len(done), len(parts))], 0)
+
+    def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
+        """Lanes of the last fold to nearly full precision, by the program that solved the path."""
+        coef = start.coef * self.data.problem.unit * self.data.scaling.scale[-1]
+        return self._solve(self.groups[-1][-1:], alpha, l1_ratio, accuracy, coef)
+
+    def _normal_equations(self, folds: Array) -> tuple[Array, Array]:
+        """For unit-scaled columns. A dead or padding column is a unit vector with no target."""
+        features, inverse = self.data.problem.features, self.inverse_scale[folds]
+        train = self.data.cell_moments.merge(self.data.batch.train[folds])
+        moments = train.product
+        if not self.data.problem.fit_intercept:
+            moments += train.mean[:, :, None] * train.mean[:, None]
+        gram, cross = aligned_zeros((len(folds), self.size, self.size)), np.zeros((len(folds), self.size))
+        corner = gram[:, :features, :features]
+        np.multiply(moments[:, :features, :features], inverse[:, None], out=corner)
+        corner *= inverse[:, :, None]
+        gram.reshape(len(folds), -1)[:, :: self.size + 1] = 1
+        cross[:, :features] = moments[:, -1, :features] * inverse
+        return gram, cross
+
+    def _solve(
+        self, folds: Array, alpha: Array, l1_ratio: float, accuracy: Accuracy, guess: Array = 0
+    ) -> Lanes:
+        features, real = self.data.problem.features, np.s_[: len(folds), : len(alpha)]
+        group, alphas = padded(folds, len(self.groups[0])), padded(alpha, self.chunk)
+        start, wanted = np.zeros((len(group), self.chunk, self.size)), np.zeros((len(group), self.chunk), bool)
+        start[real][..., :features], wanted[real] = guess, True
+        path = Path(alphas, l1_ratio, Penalty(*(part[group] for part in self.weights)))
+        request = quadratic.Request(wanted, accuracy.tol, accuracy.polish, accuracy.max_iter)
+        solution = quadratic.solve(*self._normal_equations(group), self.null[group], path, start, request)
         coef, gap, n_iter, condition = (np.array(part) for part in solution)
         coef = coef[..., :features]
         doubtful = ~(gap <= accuracy.tol)
         if accuracy.polish:
             doubtful |= ~(condition <= MOST_POLISHED_CONDITION * features)[:, None]
-        doubtful &= n_iter < accuracy.max_iter
+        doubtful &= wanted & (n_iter < accuracy.max_iter)
         for index in np.flatnonzero(doubtful.any(1)):
-            fold, redo = range(self.data.folds)[folds][index], doubtful[index]
-            better = self._solve_accurately(fold, alpha, l1_ratio, coef[index], redo, accuracy)
+            redo = doubtful[index]
+            better = self._solve_accurately(group[index], alphas, l1_ratio, coef[index], request._replace(wanted=redo[None]))
             coef[index, redo], gap[index, redo] = better.coef[0, redo], better.gap[0, redo]
             n_iter[index, redo] += better.n_iter[0, redo]
-        scaling = self.data.scaling
-        coef *= (scaling.live / scaling.scale)[folds, None]
-        return finish(self.data, folds, coef, accuracy.status(gap, n_iter), gap, n_iter)
+
+        coef, gap, n_iter = coef[real] * self.inverse_scale[folds, None], gap[real], n_iter[real]
+        mean = self.data.train.mean[folds] * self.data.problem.fit_intercept
+        intercept = mean[:, -1:] - (coef @ mean[:, :-1, None])[..., 0]
+        held_out = held_out_loss(self.data, folds, coef, intercept)
+        status = accuracy.status(gap, n_iter)
+        return Lanes(coef / self.data.problem.unit, intercept, status, gap, n_iter, held_out)
 
     def _solve_accurately(
-        self, fold: int, alpha: Array, l1_ratio: float, start: Array, redo: Array, accuracy: Accuracy
+        self, fold: int, alpha: Array, l1_ratio: float, start: Array, request: quadratic.Request
     ) -> quadratic.Solution:
         """The same lanes from a QR factor of the rows, which does not square the condition."""
         if fold not in self._spaces:
@@ -91,27 +118,19 @@ class LeastSquares:
         features, target = len(space.singular), space.target[:, 0]
         weights = Penalty(*(part[fold : fold + 1, :features] for part in self.weights))
         start = np.nan_to_num(start)
-        smooth = redo & (alpha * l1_ratio == 0)
+        smooth = request.wanted[0] & (alpha * l1_ratio == 0)
         if smooth.any():
             basis, rotation, weight = space.whitening(weights.ridge[0])
             shrunk = target[space.singular > 0] @ rotation / (1 + alpha[smooth, None] * weight)
             start[smooth] = shrunk @ rotation.T @ basis.T
         solution = quadratic.solve_root(
             space.singular, space.directions, target, self.null[fold], Path(alpha, l1_ratio, weights),
-            start[None], redo[None], accuracy.tol, accuracy.max_iter,
+            start[None], request,
         )  # fmt: skip
         return jax.device_get(solution)
 
 
-def finish(data: FoldData, folds: slice, coef: Array, *outcome: Array) -> Lanes:
-    """Lanes with their best intercepts, from `coef` (folds, points, features) on `problem.X`."""
-    mean = data.train.mean[folds] * data.problem.fit_intercept
-    intercept = mean[:, -1:] - (coef @ mean[:, :-1, None])[..., 0]
-    held_out = held_out_loss(data, folds, coef, intercept)
-    return Lanes(coef / data.problem.unit, intercept, *outcome, held_out)
-
-
-def held_out_loss(data: FoldData, folds: slice, coef: Array, intercept: Array) -> Array:
+def held_out_loss(data: FoldData, folds: Array, coef: Array, intercept: Array) -> Array:
     """The mean squared loss from the held-out moments, or NaN where they cancel too far."""
     if not data.batch.test[folds].any():
         return np.full(intercept.shape, np.nan)

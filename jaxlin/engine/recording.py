@@ -4,68 +4,44 @@ import jax
 import numpy as np
 
 from jaxlin.arrays import Array
-from jaxlin.engine.sampling import Sampler
 from jaxlin.engine.step_space import StepSpace
 from jaxlin.history import History
-from jaxlin.solvers.training import Reading, Run
+from jaxlin.solvers.training import Plan, Reading, Run
 
 # One compiled call fills a buffer of at most this many bytes, or this many readings.
 BUFFER_BYTES, MOST_SLOTS = 2**22, 1024
 
 
-def _by_lane(reading: Reading, leading: int) -> Reading:
-    """With the sets of rows last, so that every array starts with folds and lanes."""
-    return reading._replace(losses=np.moveaxis(reading.losses, leading, -1))
-
-
 class Recorder:
-    def __init__(
-        self, unit: str | None, times: int, first: Reading, params: bool, sampler: Sampler | None
-    ) -> None:
-        """`unit` is "epoch", "step", or None to record nothing."""
-        self.unit = unit
-        folds = len(first.objective)
-        self.per_epoch = sampler.steps_per_epoch if sampler and unit == "step" else np.ones(folds, int)
-        first = _by_lane(first if params else first._replace(params=None), 0)
-        self.capacity = min(BUFFER_BYTES // sum(part.nbytes for part in jax.tree.leaves(first)), MOST_SLOTS)
+    def __init__(self, plan: Plan, times: int, first: Reading, steps_per_epoch: int) -> None:
+        self.steps_per_epoch = steps_per_epoch
+        self.stride = 1 if plan.record == "step" else steps_per_epoch
+        first = first if plan.record_params else first._replace(params=None)
+        size = sum(part.nbytes for part in jax.tree.leaves(first))
+        self.slots = max(min(BUFFER_BYTES // size, MOST_SLOTS), 3) if plan.record else 0
+        # A call may start and end within an epoch, and those readings take a slot each.
+        self.most_steps = (self.slots - 2) * self.stride if plan.record else np.inf
 
         def allocate(start: Array) -> Array:
-            kept = np.full((*start.shape[:2], times, *start.shape[2:]), np.nan)
-            kept[:, :, 0] = start
+            kept = np.full((len(start), times, *start.shape[1:]), np.nan)
+            kept[:, 0] = start
             return kept
 
-        self.kept = jax.tree.map(allocate, first) if unit else None
+        self.kept = jax.tree.map(allocate, first) if plan.record else None
 
-    def most_ticks(self, ticks_per_epoch: int) -> float:
-        return {"step": self.capacity, "epoch": self.capacity * ticks_per_epoch, None: np.inf}[self.unit]
-
-    def slots(self, ticks: int, ticks_per_epoch: int) -> int:
-        return {"step": ticks, "epoch": ticks // ticks_per_epoch + 2, None: 0}[self.unit]
-
-    def add(self, records: Reading | None, ticks: slice, ticks_per_epoch: int) -> None:
-        if records is None:
-            return
-        epoch, within = np.divmod(np.arange(ticks.start, ticks.stop), ticks_per_epoch)
-        if self.unit == "epoch":
-            epoch = epoch[within == ticks_per_epoch - 1]
-            within = np.zeros_like(epoch)
-        new = jax.tree.leaves(_by_lane(jax.device_get(records), 1))
-        for fold, per_epoch in enumerate(self.per_epoch):
-            slots = np.flatnonzero(within < per_epoch)
-            times = 1 + epoch[slots] * per_epoch + within[slots]
-            for kept, values in zip(jax.tree.leaves(self.kept), new, strict=True):
-                kept[fold][:, times] = values[slots, fold].swapaxes(0, 1)
+    def add(self, records: Reading | None, steps: slice) -> None:
+        start, stop = steps.start // self.stride + 1, steps.stop // self.stride + 1
+        for kept, new in zip(jax.tree.leaves(self.kept), jax.tree.leaves(records), strict=True):
+            kept[:, start:stop] = np.asarray(new)[: stop - start].swapaxes(0, 1)
 
     def history(self, space: StepSpace, run: Run, patient: bool) -> History | None:
         best_epoch = run.best_epoch if patient else None
         if self.kept is None:
             return History(best_epoch=best_epoch) if patient else None
         losses, objective, params = self.kept
-        last = np.where(run.running, np.inf, run.epochs * self.per_epoch[:, None])
-        stopped = np.arange(objective.shape[2]) > last[..., None]
+        last = np.where(run.running, np.inf, run.epochs * self.steps_per_epoch // self.stride)
         for part in jax.tree.leaves(self.kept):
-            part[stopped] = np.nan
-        held_out = space.data.batch.test.any(1)[:, None, None]
-        validation = np.where(held_out, losses[..., 1], losses[..., 2])
+            part[np.arange(objective.shape[1]) > last[:, None]] = np.nan
+        validation = losses[..., 1 if space.sets[1].any() else 2]
         coef, intercept = (None, None) if params is None else space.to_input(params)
-        return History(coef, intercept, objective, losses[..., 0].copy(), validation, best_epoch)
+        return History(coef, intercept, objective, losses[..., 0], validation, best_epoch)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin.engine.descent import Grid
+from jaxlin.engine.descent_job import Grid
 from jaxlin.engine.sampling import SAMPLINGS
 from jaxlin.inputs import batch, settings, tables, traceable
 from jaxlin.inputs.problem import Schema

@@ -10,22 +10,27 @@ from jax.scipy.linalg import solve_triangular
 from jaxlin.arrays import Array, matmul
 from jaxlin.penalty import Penalty
 from jaxlin.solvers.forms import Gram, cholesky, damping
+from jaxlin.solvers.lanewise import each_matrix
 
-# Maps coefficients to each lane's gap over the gap it may have: at most 1 means done.
-Excess = Callable[[Array], Array]
+# Maps coefficients and their gradient to each lane's gap over the gap that it may have.
+Excess = Callable[[Array, Array], Array]
 
 # Over-relaxation nearly halves ADMM's iterations; at 2 it need not converge.
 RELAXATION = 1.8
-# A check costs two or three products, so several iterations share one.
-STEPS_PER_CHECK = 5
+# A check costs as much as four iterations, so several share one.
+STEPS_PER_CHECK = 8
 # Lanes that need more than this are cheaper to finish exactly.
-MOST_STEPS = 60
+MOST_STEPS = 80
 
 
 def _inverse_root(hessian: Array, shift: Array) -> Array:
     """An upper triangle `U` with `U @ U.T == inverse(hessian + diag(shift))`."""
-    identity = jnp.broadcast_to(jnp.eye(hessian.shape[-1], dtype=hessian.dtype), hessian.shape)
-    return solve_triangular(cholesky(hessian, shift), identity, lower=True).mT
+
+    def invert(hessian: Array, shift: Array) -> Array:
+        identity = jnp.eye(len(hessian), dtype=hessian.dtype)
+        return solve_triangular(cholesky(hessian, shift), identity, lower=True).T
+
+    return each_matrix(invert, hessian, shift)
 
 
 class Factors(NamedTuple):
@@ -33,7 +38,7 @@ class Factors(NamedTuple):
 
     inverse_root: Array  # of the Hessian plus the weakest ridge, so it bounds every lane's gap
     condition: Array  # (folds,): the trace of that inverse at unit diagonal
-    admm_inverse: Array  # of the Hessian plus `admm_shift`; unused without an L1 part
+    admm_inverse: Array  # float32, of the Hessian plus `admm_shift`; zero without an L1 part
     admm_shift: Array  # (folds, coordinates)
 
     def newton_gain(self, residual: Array) -> Array:
@@ -51,42 +56,56 @@ def factorize(hessian: Array, penalty: Penalty) -> Factors:
 
     def invert() -> Array:
         shifted_root = _inverse_root(hessian, shift)
-        return matmul(shifted_root, shifted_root.mT)
+        return matmul(shifted_root, shifted_root.mT).astype(jnp.float32)
 
-    return Factors(root, condition, lax.cond((penalty.l1 > 0).any(), invert, lambda: root), shift)
+    inverse = lax.cond((penalty.l1 > 0).any(), invert, lambda: jnp.zeros_like(root, jnp.float32))
+    return Factors(root, condition, inverse, shift)
 
 
 def admm(
     form: Gram, factors: Factors, penalty: Penalty, start: Array, excess: Excess, max_iter: Array
 ) -> tuple[Array, Array]:
-    """ADMM in its one-variable (Douglas-Rachford) form. Returns coefficients and a step count."""
+    """ADMM in its one-variable (Douglas-Rachford) form. Returns coefficients and a step count.
+
+    Products are float32, but act on the distance from the last check's float64 gradient, so their
+    rounding shrinks with it.
+    """
     shift = factors.admm_shift[:, None]
     step = 1 / shift
-
-    def iterate(_: int, point: Array) -> Array:
-        coef = penalty.prox(point, step)
-        right = shift * (2 * coef - point - form.origin) - form.slope
-        return point + RELAXATION * (form.origin + matmul(right, factors.admm_inverse) - coef)
+    unit = abs(form.slope).max() + jnp.finfo(start.dtype).tiny
 
     def run(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        point, best, least, steps, _ = state
-        point = lax.fori_loop(0, STEPS_PER_CHECK, iterate, point)
-        coef = penalty.prox(point, step)
-        now = excess(coef)
+        point, base, slope, best, least, steps, _ = state
+
+        def iterate(_: int, point: Array) -> Array:
+            coef = penalty.prox(point, step)
+            right = (shift * (2 * coef - point - base) - slope) * (1 / unit)
+            move = matmul(right.astype(jnp.float32), factors.admm_inverse)
+            return point + RELAXATION * (base + unit * move - coef)
+
+        # The first round only checks `start`.
+        opening = steps < 0
+        point = lax.fori_loop(0, jnp.where(opening, 0, STEPS_PER_CHECK), iterate, point)
+        coef = jnp.where(opening, start, penalty.prox(point, step))
+        gradient = form.gradient(coef)
+        point = jnp.where(opening, coef + step * (penalty.residual(coef, gradient) - gradient), point)
+        now = excess(coef, gradient)
         better = (now < least) & (least > 1)
         steps += STEPS_PER_CHECK
         # Go on while some lane, at twice its present pace, would finish in time.
         pace = jnp.log(least / now) / STEPS_PER_CHECK
-        hopeful = (now > 1) & better & (jnp.log(now) < 2 * pace * (MOST_STEPS - steps))
+        in_time = better & (jnp.log(now) < 2 * pace * (MOST_STEPS - steps))
+        hopeful = (now > 1) & (opening | in_time)
         best, least = jnp.where(better[..., None], coef, best), jnp.where(better, now, least)
-        return point, best, least, steps, hopeful.any()
+        return point, coef, gradient, best, least, steps, hopeful.any()
 
-    gradient = form.gradient(start)
-    point = start + step * (penalty.residual(start, gradient) - gradient)
-    first = jnp.minimum(excess(start), jnp.finfo(start.dtype).max)
-    state = point, start, first, jnp.int32(0), (first > 1).any()
-    _, best, _, steps, _ = lax.while_loop(lambda s: s[4] & (s[3] < max_iter), run, state)
-    return best, steps
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        return state[6] & (state[5] + STEPS_PER_CHECK <= max_iter)
+
+    never = jnp.full_like(start[..., 0], jnp.inf)
+    state = start, start, start, start, never, jnp.int32(-STEPS_PER_CHECK), True
+    *_, best, _, steps, _ = lax.while_loop(unfinished, run, state)
+    return best, jnp.maximum(steps, 0)
 
 
 def conjugate_gradient(

@@ -18,6 +18,7 @@ from jaxlin.losses import Family
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import active_set, iterative, passes
 from jaxlin.solvers.forms import Gram
+from jaxlin.solvers.lanewise import where
 
 # The Newton decrement is no bound: it has misled at `tol`, and never at a hundredth of it.
 SAFETY = 100.0
@@ -31,6 +32,8 @@ MOST_FLOAT32_CONDITION = 1e5
 MOST_IDLE = 30
 # Steps of the active-set method per Newton step; an unfinished inner solve still descends.
 INNER_STEPS = 1000
+# Polishing the two chosen models leaves this many lanes of a block unfinished.
+FEW_LANES = 2
 
 
 class Setting(NamedTuple):
@@ -73,11 +76,7 @@ class State(NamedTuple):
     factors: iterative.Factors
 
 
-def _pick(mask: Array, chosen: Array, other: Array) -> Array:
-    return jnp.where(mask.reshape(mask.shape + (1,) * (chosen.ndim - mask.ndim)), chosen, other)
-
-
-def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Curvature) -> State:
+def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Curvature, wanted: Array) -> State:
     """The state of a block that falls back on `last` (folds, 1, ...) if its guess is poor.
 
     Given an estimate of the gradient at `trial`, the first step is taken without a pass.
@@ -89,10 +88,10 @@ def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Cu
     point = Point(*(xp.broadcast_to(part, lanes + part.shape[2:]) for part in last))
     zeros, counts = xp.zeros(lanes, trial.dtype), xp.zeros(lanes, "int32")
     square = curvature.hessian
-    factors = iterative.Factors(square, zeros[:, 0], square, xp.zeros_like(trial[:, 0]))
+    factors = iterative.Factors(square, zeros[:, 0], xp.zeros(square.shape, "float32"), xp.zeros_like(trial[:, 0]))
     no = zeros > 0
     return State(
-        point, trial, trial_gradient, zeros + 1, zeros, no, zeros + xp.inf, counts, no, counts,
+        point, trial, trial_gradient, zeros + 1, zeros, no, zeros + xp.inf, counts, ~wanted, counts,
         counts[0, 0], curvature, factors,
     )  # fmt: skip
 
@@ -101,7 +100,7 @@ def _refresh(family: Family, blocks: Blocks, setting: Setting, state: State) -> 
     """New Hessians, each at the middle unfinished lane of its fold."""
     pending = ~state.done
     middle = (2 * pending.cumsum(1) > pending.sum(1, keepdims=True)).argmax(1)
-    at = _pick(state.rejected, state.point.coef, state.trial)[jnp.arange(len(middle)), middle]
+    at = where(state.rejected, state.point.coef, state.trial)[jnp.arange(len(middle)), middle]
     old = state.curvature
 
     def shared() -> tuple[Array, Array]:
@@ -119,6 +118,27 @@ def _refresh(family: Family, blocks: Blocks, setting: Setting, state: State) -> 
 
     hessian, reference = lax.cond(old.shared, shared, own)
     return old._replace(hessian=hessian, reference=reference)
+
+
+def _evaluate(
+    family: Family, blocks: Blocks, state: State, reference: Array, slack: Array, guessing: Array
+) -> tuple[Array, Array, Array]:
+    """`passes.evaluate` at the trial points, in a narrower pass once few lanes are unfinished."""
+    unknown = state.point.loss, state.trial_gradient, jnp.zeros_like(state.point.loss)
+
+    def every_lane() -> tuple[Array, Array, Array]:
+        return passes.evaluate(family, blocks, state.trial, reference, slack)
+
+    def few_lanes() -> tuple[Array, ...]:
+        fold, alpha = jnp.divmod(jnp.argsort(state.done.ravel())[:FEW_LANES], state.done.shape[1])
+        narrow = blocks._replace(share=blocks.share[:, fold])
+        found = passes.evaluate(family, narrow, state.trial[fold, alpha, None], reference[:, fold], slack[fold])
+        return tuple(old.at[fold, alpha].set(new[:, 0]) for old, new in zip(unknown, found, strict=True))
+
+    # On few rows the second pass would cost more to compile than it could save.
+    worthwhile = state.done.size > 2 * FEW_LANES and blocks.X.size * blocks.y.shape[1] > 2**17
+    route = jnp.where(guessing, 0, 1 + ((~state.done).sum() <= FEW_LANES))
+    return lax.switch(route, [lambda: unknown, every_lane, few_lanes][: 2 + worthwhile])
 
 
 def _regular(family: Family, hessian: Array, live: Array, penalty: Penalty, outputs: int) -> Array:
@@ -141,14 +161,13 @@ def _minimize_model(
 ) -> tuple[Array, Array]:
     """The minimiser of each lane's quadratic model, and a bound on the decrease to be had."""
 
-    def measure(coef: Array) -> tuple[Array, Array, Array]:
-        gradient = form.gradient(coef)
+    def measure(coef: Array, gradient: Array) -> tuple[Array, Array, Array]:
         decrease = form.decrease(penalty, coef, gradient)
         left = factors.newton_gain(penalty.residual(coef, gradient))
         return decrease, left, jnp.maximum(FORCING * decrease, floor)
 
-    def excess(coef: Array) -> Array:
-        _, left, goal = measure(coef)
+    def excess(coef: Array, gradient: Array) -> Array:
+        _, left, goal = measure(coef, gradient)
         return jnp.where(pending, left / goal, 0)
 
     def kinked() -> Array:
@@ -161,7 +180,7 @@ def _minimize_model(
 
     def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
         coef, _, rounds, _ = state
-        decrease, left, goal = measure(coef)
+        decrease, left, goal = measure(coef, form.gradient(coef))
         unsolved = pending & ~(left <= goal) & (rounds == 0)
         coef, _ = active_set.solve(form, penalty, coef, unsolved, goal, INNER_STEPS)
         return coef, jnp.maximum(decrease, 0) + left, rounds + 1, unsolved.any()
@@ -188,18 +207,14 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
 
     # Rows whose curvature is this small have too little loss left to matter.
     slack = setting.null * jnp.maximum(setting.aim, eps)
-    loss, gradient, ratio = lax.cond(
-        guessing,
-        lambda: (old.loss, state.trial_gradient, jnp.zeros_like(old.loss)),
-        lambda: passes.evaluate(family, blocks, state.trial, curvature.reference, slack),
-    )
+    loss, gradient, ratio = _evaluate(family, blocks, state, curvature.reference, slack, guessing)
     gradient = gradient * setting.live[:, None]
 
     change = loss - old.loss + penalty.change(old.coef, state.trial)
     noise = 32 * eps * (abs(old.loss) + null)
     accepted = pending & ~guessing & (change <= SUFFICIENT * state.slope + noise)
     rejected = pending & ~guessing & ~accepted
-    point = jax.tree.map(partial(_pick, accepted), Point(state.trial, gradient, loss), old)
+    point = where(accepted, Point(state.trial, gradient, loss), old)
     # The minimum of the parabola through what the rejected step has shown.
     parabola = jnp.clip(jnp.nan_to_num(state.slope / (2 * (state.slope - change))), 0.05, 0.5)
     length = jnp.where(accepted, jnp.minimum(1, 4 * state.length), state.length)

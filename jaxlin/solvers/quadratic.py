@@ -12,9 +12,16 @@ from jaxlin.solvers import active_set, iterative, spectral
 from jaxlin.solvers.forms import Gram, Root, damping
 
 # Scores move with the square root of the gap, so lanes aim well below `tol`.
-AIM = 1e-4
+AIM = 1e-3
 # With fewer alphas than this, a Cholesky factor each beats one spectral factorisation.
 FEWEST_SPECTRAL = 4
+
+
+class Request(NamedTuple):
+    wanted: Array  # (folds, alphas): false in the padding
+    tol: Array
+    polish: Array  # whether to go on past `tol`
+    max_iter: Array
 
 
 class Solution(NamedTuple):
@@ -37,12 +44,13 @@ def _penalty_gap(penalty: Penalty, residual: Array, objective: Array) -> Array:
 
 @jax.jit
 def solve(
-    gram: Array, cross: Array, null: Array, path: Path, tol: Array, polish: Array, max_iter: Array
+    gram: Array, cross: Array, null: Array, path: Path, start: Array, request: Request
 ) -> Solution:
     """Minimise `null - cross @ coef + coef @ gram @ coef / 2` plus each penalty of `path`.
 
-    `gram` (folds, coordinates, coordinates) has a unit diagonal. `polish` goes on past `tol`.
+    `gram` (folds, coordinates, coordinates) has a unit diagonal.
     """
+    wanted, tol, polish, max_iter = request
     penalty = path.penalty()
     zeros = jnp.zeros_like(penalty.l1)
     form = Gram(gram, zeros - cross[:, None], zeros)
@@ -52,9 +60,8 @@ def solve(
     # An eigenvalue near the damping may hide a direction in which the objective still falls.
     resolved = condition * damping(gram) < 0.05
 
-    def measure(coef: Array) -> tuple[Array, Array, Array]:
-        """The gap, the gap to aim for, and the residual's rounding error."""
-        gradient = form.gradient(coef)
+    def measure(coef: Array, gradient: Array) -> tuple[Array, Array]:
+        """The gap, and the gap to aim for."""
         residual = penalty.residual(coef, gradient)
         objective = jnp.clip(null - form.decrease(penalty, coef, gradient), eps * null, None)
         noise = 2 * eps * (abs(coef).sum(-1) + jnp.sqrt(2 * null))
@@ -65,26 +72,29 @@ def solve(
         )
         # With no gradient at zero there is nothing to gain, and no rounding to allow for.
         gap = jnp.where(((residual == 0) & (coef == 0)).all(-1), 0, gap)
-        return gap, AIM * tol * jnp.minimum(objective, null), noise
+        return gap, AIM * tol * jnp.minimum(objective, null)
 
-    def excess(coef: Array) -> Array:
-        gap, aim, _ = measure(coef)
-        return gap / aim
+    def excess(coef: Array, gradient: Array) -> Array:
+        gap, aim = measure(coef, gradient)
+        return jnp.where(wanted, gap / aim, 0)
+
+    def given() -> tuple[Array, Array]:
+        return start, jnp.int32(0)
 
     def smooth() -> tuple[Array, Array]:
-        if len(path.alpha) < FEWEST_SPECTRAL or gram.shape[-1] == 1:
-            return zeros, jnp.int32(0)
-        return spectral.solve(form, path), jnp.int32(1)
+        few = len(path.alpha) < FEWEST_SPECTRAL
+        return given() if few else (spectral.solve(form, path), jnp.int32(1))
 
     def kinked() -> tuple[Array, Array]:
-        return iterative.admm(form, factors, penalty, zeros, excess, max_iter - 1)
+        return iterative.admm(form, factors, penalty, start, excess, max_iter - 1)
 
-    coef, shared_steps = lax.cond((penalty.l1 > 0).any(), kinked, smooth)
+    route = jnp.where(start.any(), 0, 1 + (penalty.l1 > 0).any())
+    coef, shared_steps = lax.switch(route, [given, smooth, kinked])
 
     def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
         coef, _, steps, rounds, _ = state
-        gap, aim, _ = measure(coef)
-        pending = (polish | ~(gap <= aim)) & (gap != 0) & (rounds == 0)
+        gap, aim = measure(coef, form.gradient(coef))
+        pending = wanted & (polish | ~(gap <= aim)) & (gap != 0) & (rounds == 0)
         target = jnp.where(polish, 0, aim)
         coef, more = active_set.solve(form, penalty, coef, pending, target, max_iter - shared_steps)
         return coef, gap, steps + more, rounds + 1, pending.any()
@@ -104,16 +114,15 @@ def solve_root(
     null: Array,
     path: Path,
     start: Array,
-    pending: Array,
-    tol: Array,
-    max_iter: Array,
+    request: Request,
 ) -> Solution:
     """The accurate route for one fold: `|singular * (directions @ coef) - target|^2 / 2`.
 
-    Null directions have a singular value and a target of exactly zero. Of the `pending` lanes,
+    Null directions have a singular value and a target of exactly zero. Of the wanted lanes,
     those whose `start` is not already good enough are solved.
     """
     penalty = path.penalty()
+    pending, tol, _, max_iter = request
     form = Root(singular[:, None] * directions, target)
     # Only the penalty varies along a null direction, and damping resolves that.
     curvature = jnp.where(singular > 0, singular**2, damping(directions))

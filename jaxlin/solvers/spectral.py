@@ -6,6 +6,7 @@ from jax import lax
 from jaxlin.arrays import Array, matmul
 from jaxlin.penalty import Path
 from jaxlin.solvers.forms import Gram
+from jaxlin.solvers.lanewise import each_matrix
 
 
 def _solve_tridiagonal(diagonal: Array, off_diagonal: Array, right: Array) -> Array:
@@ -27,6 +28,12 @@ def _solve_tridiagonal(diagonal: Array, off_diagonal: Array, right: Array) -> Ar
     return lax.scan(substitute, zeros, (pivots, off_diagonal, values), reverse=True)[1]
 
 
+def _tridiagonalize(matrix: Array) -> tuple[Array, Array, Array]:
+    """The two diagonals, and the rotation of every coordinate but the first."""
+    packed, diagonal, off_diagonal, scales = lax.linalg.tridiagonal(matrix)
+    return diagonal, off_diagonal, lax.linalg.householder_product(packed[1:, :-1], scales)
+
+
 def solve(form: Gram, path: Path) -> Array:
     """Ridge solutions for lanes that share their slope at zero.
 
@@ -34,11 +41,8 @@ def solve(form: Gram, path: Path) -> Array:
     all that a shifted solve needs. Badly graded columns defeat it, so the caller checks the result.
     """
     unit = lax.rsqrt(jnp.maximum(path.weights.ridge, jnp.finfo(form.hessian.dtype).tiny ** 0.25))
-    packed, diagonal, off_diagonal, scales = lax.linalg.tridiagonal(
-        form.hessian * unit[:, :, None] * unit[:, None, :]
-    )
-    # The reflections leave the first coordinate alone.
-    rotation = lax.linalg.householder_product(packed[:, 1:, :-1], scales)
+    scaled = form.hessian * unit[:, :, None] * unit[:, None, :]
+    diagonal, off_diagonal, rotation = each_matrix(_tridiagonalize, scaled)
 
     def rotate(rows: Array, matrix: Array) -> Array:
         return jnp.concatenate([rows[..., :1], matmul(rows[..., 1:], matrix)], axis=-1)

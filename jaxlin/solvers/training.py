@@ -1,11 +1,7 @@
-"""The descent loop over folds x lanes: batches, stopping rules and records.
-
-Time runs in ticks. A tick is one batch for every fold, and all folds take the same number of ticks
-for an epoch; a fold with fewer rows sits the last ones out.
-"""
+"""The descent loop over the lanes of one fold: batches, stopping rules and records."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +10,9 @@ from jax import lax
 from jaxlin.arrays import Array
 from jaxlin.losses import Family
 from jaxlin.penalty import Penalty
-from jaxlin.solvers import descent, shortcuts
+from jaxlin.solvers import descent, sgd
 from jaxlin.solvers.descent import Params, Rule, State
+from jaxlin.solvers.lanewise import where
 from jaxlin.solvers.sources import MomentSource, RowSource
 
 Source = MomentSource | RowSource
@@ -29,85 +26,99 @@ class Plan(NamedTuple):
     stops: bool  # on `tol` or `patience`
     record: str | None
     record_params: bool
-    fused: bool  # whether a tick is one SGD step per row, not one step on all its rows
+    fused: bool  # whether SGD takes several rows at a time, through `sgd.several_steps`
 
 
 class Numbers(NamedTuple):
-    eta: Array  # (folds, lanes)
+    eta: Array  # (lanes,)
     penalty: Penalty  # (lanes,)
-    goal: Array  # (folds, lanes): the objective at which a lane has converged
+    goal: Array  # (lanes,): the objective at which a lane has converged
     patience: Array
-    first_epoch: Array  # (folds,): the epochs that an initial state has behind it
-    ticks_per_epoch: Array
+    first_epoch: Array  # the epochs that an initial state has behind it
+    steps_per_epoch: Array
 
 
 class Batches(NamedTuple):
-    places: Array  # (ticks, folds, rows): where the rows lie in the blocks
-    share: Array  # likewise: each row's weight in its batch's mean loss
-    count: Array  # (ticks, folds): the rows that are not padding
+    X: Array  # (steps, rows): where the rows lie in the blocks, until they are gathered
+    y: Array  # (steps, rows): targets or class codes
+    share: Array  # (steps, rows): each row's weight in its batch's mean loss, zero in the padding
 
 
 class Reading(NamedTuple):
-    losses: Array  # (3, folds, lanes)
+    losses: Array  # (lanes, 3)
     objective: Array
     params: Params | None
 
 
 class Run(NamedTuple):
     state: State
-    running: Array  # (folds, lanes), as are the rest
+    running: Array  # (lanes,), as are the rest
     epochs: Array
     best: Params  # at the least loss on the watched rows
     best_loss: Array
     best_epoch: Array
 
 
-def _where(mask: Array, chosen: Array, other: Array) -> Array:
-    def pick(new: Array, old: Array) -> Array:
-        return jnp.where(mask.reshape(mask.shape + (1,) * (new.ndim - mask.ndim)), new, old)
-
-    return jax.tree.map(pick, chosen, other)
-
-
 @partial(jax.jit, static_argnames="family")
 def read(family: Family, source: Source, penalty: Penalty, params: Params) -> Reading:
     losses = source.losses(family, params)
-    coef = params.coef.reshape(*losses.shape[1:], -1)
-    penalty = Penalty(penalty.l1[:, None], penalty.ridge[:, None])
-    return Reading(losses, losses[0] + penalty.value(coef), params)
+    coef = params.coef.reshape(len(losses), -1)
+    return Reading(losses, losses[:, 0] + jax.vmap(Penalty.value)(penalty, coef), params)
 
 
 @partial(jax.jit, static_argnames="rule")
 def init(rule: Rule, params: Params, eta: Array) -> State:
-    return jax.vmap(jax.vmap(partial(descent.init, rule)))(params, eta)
+    return jax.vmap(partial(descent.init, rule))(params, eta)
 
 
-def _fused_tick(
-    plan: Plan, rows: RowSource, numbers: Numbers, state: State, batch: Batches, epoch: Array
+def _steps(
+    plan: Plan, source: Source, numbers: Numbers, batches: Batches | None, state: State, span: tuple[Array, ...]
 ) -> State:
-    order = jnp.arange(batch.places.shape[1])
+    """The steps from `start` to `stop` of a call that began at step `first`."""
+    first, start, stop = span
+    family, rule, origin = plan.family, plan.rule, state.step
+    outputs = state.params.intercept[0].size
 
-    def one_fold(state: State, eta: Array, X: Array, y: Array, batch: Batches, epoch: Array) -> State:
-        # Stopped lanes lag behind, and what happens to them is discarded.
-        steps = state.step.max() + order
-        rate = jax.vmap(plan.rule.rate, (None, 0, None))(eta, steps, epoch)
-        keep = 1 - rate * numbers.penalty.ridge * (order < batch.count)[:, None]
-        push = rate * batch.share[:, None]
-        params = shortcuts.stochastic_run(
-            plan.family, state.params, X, y, push, keep, plan.rule.fit_intercept
-        )
-        return State(params, state.opt_state, state.step + batch.count)
+    def epoch(index: Array) -> Array:
+        return numbers.first_epoch + (first + index) // numbers.steps_per_epoch
 
-    return jax.vmap(one_fold)(state, numbers.eta, *rows.batch(batch.places), batch, epoch)
+    def one(state: State, gradient: Params, eta: Array, penalty: Penalty, index: Array) -> State:
+        # A counter in the loop's state would cost an operation a step.
+        state = state._replace(step=origin.max() + index - start)
+        return descent.update(rule, state, gradient, eta, penalty, epoch(index))._replace(step=None)
+
+    def step(index: Array, state: State) -> State:
+        if batches is None:
+            gradient = source.gradient(family, state.params)
+        else:
+            X, y, share = (lax.dynamic_index_in_dim(part, index, 0, False, allow_negative_indices=False) for part in batches)
+            y = family.encode(y, outputs)
+            gradient = jax.vmap(lambda params: descent.loss_gradient(family, params, X, y, share))(state.params)
+        return jax.vmap(one, (0, 0, 0, 0, None))(state, gradient, numbers.eta, numbers.penalty, index)
+
+    def several(group: Array, params: Params) -> Params:
+        assert batches is not None
+        at = start + group * sgd.ROWS
+        X, y, share = (lax.dynamic_slice_in_dim(part, at, sgd.ROWS)[:, 0] for part in batches)
+        index = at + jnp.arange(sgd.ROWS)
+        rate = jax.vmap(rule.rate, (None, 0, 0))(numbers.eta, origin.max() + index - start, epoch(index))
+        rate = jnp.where(index[:, None] < stop, rate, 0)
+        push, keep = rate * share[:, None], 1 - rate * numbers.penalty.ridge
+        return sgd.several_steps(family, params, X, family.encode(y, outputs), push, keep, rule.fit_intercept)
+
+    if plan.fused:
+        groups = -((start - stop) // sgd.ROWS)
+        state = state._replace(params=lax.fori_loop(0, groups, several, state.params))
+    else:
+        state = lax.fori_loop(start, stop, step, state._replace(step=None))
+    return state._replace(step=origin + stop - start)
 
 
 def _observe(numbers: Numbers, run: Run, reading: Reading) -> Run:
     """The stopping rules, at the end of an epoch."""
-    epochs = run.epochs + run.running
-    improved = run.running & (reading.losses[2] < run.best_loss)
-    best, best_loss, best_epoch = _where(
-        improved, (run.state.params, reading.losses[2], epochs), (run.best, run.best_loss, run.best_epoch)
-    )
+    epochs, watched = run.epochs + run.running, reading.losses[:, 2]
+    improved = run.running & (watched < run.best_loss)
+    best, best_loss, best_epoch = where(improved, (run.state.params, watched, epochs), run[3:])
     unconverged = (reading.objective > numbers.goal) & jnp.isfinite(reading.objective)
     running = run.running & unconverged & (epochs - best_epoch < numbers.patience)
     return Run(run.state, running, epochs, best, best_loss, best_epoch)
@@ -122,75 +133,39 @@ def advance(
     batches: Batches | None,
     run: Run,
     first: Array,
-    ticks: Array,
+    count: Array,
     slots: int,
 ) -> tuple[Run, Reading | None]:
-    """Take `ticks` ticks from tick `first`, and return up to `slots` recorded readings."""
-    update = jax.vmap(jax.vmap(partial(descent.update, plan.rule), (0, 0, 0, 0, None)), (0, 0, 0, None, 0))
-    per_epoch = numbers.ticks_per_epoch
+    """Take `count` steps from step `first`, and return up to `slots` recorded readings."""
+    per_epoch = numbers.steps_per_epoch
+    if rows is not None and batches is not None:
+        batches = batches._replace(X=rows.gather(batches.X))
 
-    def step(index: Array, run: Run) -> Run:
-        state, epoch = run.state, numbers.first_epoch + (first + index) // per_epoch
-        if batches is None or rows is None:
-            gradient = source.gradient(plan.family, state.params)
-            state = update(state, gradient, numbers.eta, numbers.penalty, epoch)
-        else:
-            batch = Batches(*(part[index] for part in batches))
-            if plan.fused:
-                state = _fused_tick(plan, rows, numbers, state, batch, epoch)
-            else:
-                gradient = rows.batch_gradient(plan.family, state.params, batch.places, batch.share)
-                state = update(state, gradient, numbers.eta, numbers.penalty, epoch)
-                state = _where(batch.count > 0, state, run.state)
-        return run._replace(state=_where(run.running, state, run.state) if plan.stops else state)
+    def steps(run: Run, start: Array, stop: Array) -> Run:
+        state = _steps(plan, source, numbers, batches, run.state, (first, start, stop))
+        return run._replace(state=where(run.running, state, run.state) if plan.stops else state)
 
     if not plan.stops and plan.record is None:
-        return lax.fori_loop(0, ticks, step, run), None
+        return steps(run, 0 * count, count), None
 
     def measure(run: Run) -> Reading:
         reading = read(plan.family, source, numbers.penalty, run.state.params)
         return reading if plan.record_params else reading._replace(params=None)
 
-    def leg(carry: tuple[Run, Reading | None, Array, Array]) -> tuple[Run, Reading | None, Array, Array]:
-        """The ticks up to the next reading."""
-        run, records, index, slot = carry
-        length = 1 if plan.record == "step" else per_epoch - (first + index) % per_epoch
-        end = jnp.minimum(index + length, ticks)
-        run = lax.fori_loop(index, end, step, run)
+    def leg(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The steps up to the next reading."""
+        run, records, start, slot = carry
+        length = 1 if plan.record == "step" else per_epoch - (first + start) % per_epoch
+        stop = jnp.minimum(start + length, count)
+        run = steps(run, start, stop)
         reading = measure(run)
         if records is not None:
             records = jax.tree.map(lambda kept, new: kept.at[slot].set(new), records, reading)
         if plan.stops:
-            run = lax.cond((first + end) % per_epoch == 0, _observe, lambda _, run, __: run, numbers, run, reading)
-        return run, records, end, slot + 1
+            run = where((first + stop) % per_epoch == 0, _observe(numbers, run, reading), run)
+        return run, records, stop, slot + 1
 
     shapes = jax.eval_shape(measure, run) if plan.record else None
     records = jax.tree.map(lambda part: jnp.full((slots, *part.shape), jnp.nan, part.dtype), shapes)
-    carry = run, records, jnp.zeros_like(ticks), 0
-    return lax.while_loop(lambda carry: (carry[2] < ticks) & carry[0].running.any(), leg, carry)[:2]
-
-
-@partial(jax.jit, static_argnames=("family", "degree"))
-def leap(
-    family: Family,
-    source: MomentSource,
-    hessian: Array,
-    top: Array,
-    start: Params,
-    ridge: Array,
-    eta: Array,
-    epochs: Array,
-    degree: int,
-) -> Params:
-    """All epochs of a smooth squared loss at once, for lanes of alphas x etas.
-
-    `hessian` has the intercept last, as zeros if there is none; `start` has shape (folds, alphas).
-    """
-    slopes, bias = source.gradient(family, start)
-    gradient = jnp.concatenate(
-        [slopes + ridge[:, None] * start.coef, bias[..., None] * hessian[:, -1:, -1:]], axis=-1
-    )
-    ridges = ridge[:, None] * (jnp.arange(gradient.shape[-1]) < slopes.shape[-1])
-    move = shortcuts.full_batch_move(hessian, ridges, top, gradient, eta, epochs, degree)
-    coef, intercept = start.coef[:, :, None] + move[..., :-1], start.intercept[..., None] + move[..., -1]
-    return Params(coef.reshape(len(coef), -1, coef.shape[-1]), intercept.reshape(len(coef), -1))
+    carry = run, records, 0 * count, 0
+    return lax.while_loop(lambda carry: (carry[2] < count) & carry[0].running.any(), leg, carry)[:2]

@@ -1,0 +1,178 @@
+"""One run of gradient descent: some lanes of one fold, driven in short calls and then judged."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin.arrays import Array, chunks
+from jaxlin.engine import least_squares
+from jaxlin.engine.lanes import WORK_PER_CALL, Lanes
+from jaxlin.engine.recording import Recorder
+from jaxlin.engine.sampling import Sampler
+from jaxlin.engine.step_space import StepSpace
+from jaxlin.losses import Squared
+from jaxlin.penalty import Penalty
+from jaxlin.problem import Problem
+from jaxlin.solvers import chebyshev, sgd, training
+from jaxlin.solvers.descent import Params, Rule, State
+from jaxlin.status import Status
+
+# A stable plain full-batch step never raises the objective. Other steps wander, so they have
+# blown up only when they end this many times above where they could have started.
+PLAIN_LIMIT, NOISY_LIMIT = 1.01, 100.0
+# The rows gathered for one compiled call hold at most this many values, and are at most this many.
+MOST_BATCH_VALUES, MOST_BATCH_ROWS = 2**19, 2**14
+FEWEST_FUSED_LANES = 16
+# A step's fixed cost, and a memory-bound update's cost per coefficient, in multiply-adds.
+STEP_OVERHEAD, UPDATE_COST = 5e4, 20
+
+
+class Grid(NamedTuple):
+    """Checked descent settings. The first four are axes, in the order in which lanes vary."""
+
+    etas: np.ndarray | None  # None: a stable step for each lane
+    rules: list[Rule]  # schedules x optimizers
+    batch_sizes: list[int | None]
+    seeds: list[int]
+    epochs: int
+    sampling: str
+    patience: int | None
+    init: Params | State | None
+    record: str | None
+    record_params: bool
+    times: int  # the longest record
+
+    def needs_gram(self, squared: bool, rows: int, features: int, points: int) -> bool:
+        return self.etas is None or (squared and features < min(2 * rows, 4 * points * self.epochs))
+
+
+class Goal(NamedTuple):
+    """What the exact solver knows of each lane's minimum, against which `tol` is checked."""
+
+    lower_bound: Array
+    null: Array
+    separable: Array
+    objective: Array  # at or below this, the lane has converged
+
+
+class Job(NamedTuple):
+    """Lanes that run together: every array has shape (lanes,)."""
+
+    penalty: Penalty
+    eta: Array
+    goal: Goal | None
+
+
+def step_cost(problem: Problem, rows: int) -> float:
+    """The multiply-adds of one lane's step on that many rows."""
+    return problem.outputs * (problem.features + 20) * (2 * rows + UPDATE_COST)
+
+
+def spread(params: Params, lanes: int) -> Params:
+    return Params(*(np.broadcast_to(part, (lanes, *part.shape[1:])) for part in params))
+
+
+class FoldDescent:
+    def __init__(self, space: StepSpace, grid: Grid, advance: Callable[[float], None]) -> None:
+        self.space, self.grid, self.advance, problem = space, grid, advance, space.problem
+        self.by_moments = space.data.gram and isinstance(problem.family, Squared)
+        self.source = space.moments if self.by_moments else space.rows
+        self.pass_rows = problem.features if self.by_moments else problem.rows
+        shape = 1, *problem.coef_shape
+        self.start = self.zeros = Params(np.zeros(shape), np.zeros(shape[:-1]))
+        if grid.init is not None:
+            given = grid.init.params if isinstance(grid.init, State) else grid.init
+            self.start = space.to_steps(Params(*(part[None] for part in given)))
+
+    def read(self, penalty: Penalty, params: Params) -> training.Reading:
+        params = spread(params, len(penalty.l1))
+        reading = training.read(self.space.problem.family, self.source, penalty, params)
+        return training.Reading(np.asarray(reading.losses), np.asarray(reading.objective), params)
+
+    def solve(self, rule: Rule, batch_size: int | None, seed: int, job: Job, leap_etas: int) -> Lanes:
+        """`leap_etas` is the number of etas per penalty if all epochs may go at once, else zero."""
+        grid, space = self.grid, self.space
+        stops = job.goal is not None or grid.patience is not None
+        smooth = rule.optimizer is None and not job.penalty.l1.any()
+        fused = smooth and batch_size == 1 and grid.record != "step" and len(job.eta) >= FEWEST_FUSED_LANES
+        plan = training.Plan(space.problem.family, rule, stops, grid.record, grid.record_params, fused)
+        sampler = Sampler(space.data, space.fold, grid.sampling, seed, batch_size) if batch_size else None
+        first = self.read(job.penalty, self.start)
+        run = self._begin(rule, job, first)
+        recorder = Recorder(plan, grid.times, first, sampler.steps_per_epoch if sampler else 1)
+        run = self._leap(job, run, leap_etas) if leap_etas else self._step(plan, sampler, job, run, recorder)
+        plain = sampler is None and rule.optimizer is None and (rule.proximal or not job.penalty.l1.any())
+        lanes = self._judge(job, run, first, PLAIN_LIMIT if plain else NOISY_LIMIT)
+        return lanes._replace(history=recorder.history(space, run, grid.patience is not None))
+
+    def _begin(self, rule: Rule, job: Job, first: training.Reading) -> training.Run:
+        lanes, given = len(job.eta), self.grid.init
+        start, zeros = spread(self.start, lanes), np.zeros(lanes, int)
+        if isinstance(given, State):
+            state = State(start, *jax.tree.map(lambda part: np.repeat(part[None], lanes, 0), given[1:]))
+        else:
+            state = training.init(rule, start, job.eta) if rule.optimizer else State(start, (), zeros)
+        running = zeros == 0 if job.goal is None else ~(first.objective <= job.goal.objective)
+        return training.Run(state, running, zeros, start, first.losses[:, 2], zeros)
+
+    def _leap(self, job: Job, run: training.Run, etas: int) -> training.Run:
+        ridge, epochs, space = job.penalty.ridge[::etas], self.grid.epochs, self.space
+        steps = job.eta.reshape(-1, etas), epochs, chebyshev.degree_for(epochs)
+        params = chebyshev.leap(self.source, space.hessian, self.start, ridge, space.top_eigenvalue(ridge), *steps)
+        self.advance(len(job.eta))
+        return run._replace(state=State(Params(*map(np.asarray, params)), (), run.state.step + epochs))
+
+    def _step(
+        self, plan: training.Plan, sampler: Sampler | None, job: Job, run: training.Run, recorder: Recorder
+    ) -> training.Run:
+        grid, lanes, problem = self.grid, len(job.eta), self.space.problem
+        per_epoch = recorder.steps_per_epoch
+        first_epoch = int(np.asarray(run.state.step)[0]) // per_epoch
+        goal = np.full(lanes, -np.inf) if job.goal is None else job.goal.objective
+        patience = grid.patience or grid.epochs + 1
+        numbers = training.Numbers(job.eta, job.penalty, goal, patience, first_epoch, per_epoch)
+        rows = self.space.rows if sampler else None
+
+        cost = STEP_OVERHEAD + lanes * step_cost(problem, sampler.width if sampler else self.pass_rows)
+        if plan.stops or plan.record:
+            cost += lanes * step_cost(problem, self.pass_rows) / recorder.stride
+        most_rows = min(MOST_BATCH_VALUES // problem.features, MOST_BATCH_ROWS)
+        room = max(most_rows // sampler.width, 1) if sampler else np.inf
+        total = grid.epochs * per_epoch
+        for part in chunks(total, int(min(WORK_PER_CALL / cost, recorder.most_steps, room))):
+            count = part.stop - part.start
+            # Drawn while the last call still runs.
+            batches = sampler and sampler.batches(first_epoch * per_epoch + part.start, count, int(room) + sgd.ROWS * plan.fused)
+            if not np.asarray(run.running).any():
+                self.advance(lanes * (total - part.start) / total)
+                break
+            run, records = training.advance(plan, self.source, rows, numbers, batches, run, part.start, count, recorder.slots)
+            recorder.add(records, part)
+            self.advance(lanes * count / total)
+        return jax.tree.map(np.asarray, run)
+
+    def _judge(self, job: Job, run: training.Run, first: training.Reading, limit: float) -> Lanes:
+        grid, space, last = self.grid, self.space, self.read(job.penalty, run.state.params)
+        status = np.where(run.running, Status.COMPLETED, Status.STOPPED_EARLY).astype(np.int32)
+        gap, held_out = np.full((2, len(status)), np.nan)
+        params = run.best if grid.patience else run.state.params
+        if job.goal is not None:
+            objective = (self.read(job.penalty, params) if grid.patience else last).objective
+            gap = np.maximum(objective - job.goal.lower_bound, 0) / job.goal.null
+            status[run.running] = Status.MAX_ITER
+            reached = objective <= job.goal.objective
+            status[reached] = np.where(job.goal.separable, Status.SEPARABLE, Status.CONVERGED)[reached]
+        worst = first.objective
+        if grid.init is not None:
+            worst = np.maximum(worst, self.read(job.penalty, self.zeros).objective)
+        status[~(last.objective <= limit * worst)] = Status.DIVERGED
+
+        coef, intercept = space.to_input(params)
+        if self.by_moments:
+            on_columns = coef[None] * space.problem.unit
+            held_out = least_squares.held_out_loss(space.data, [space.fold], on_columns, intercept[None])[0]
+        epochs = np.where(run.running, grid.epochs, run.epochs).astype(np.int32)
+        state = run.state._replace(params=space.to_input(run.state.params))
+        return Lanes(coef, intercept, status, gap, epochs, held_out, None, state)
