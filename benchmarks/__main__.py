@@ -34,7 +34,9 @@ def measure(name: str, data: Path | None, alone: bool) -> tuple[str, bool]:
         times = {peer: run() for peer, run in workload.peers.items()}
     get_reusable_executor().shutdown()
     fastest = min(time for time in times.values() if time is not None)
-    listed = ", ".join(f"{peer} {f'{time:.3g}' if time else 'missing'}" for peer, time in times.items())
+    listed = ", ".join(
+        f"{peer} {f'{time:.3g}' if time else 'missing'}" for peer, time in times.items()
+    )
     right = error <= TOLERANCE
     cells += [f"{error:.0e}", listed, f"{fastest / warm:.1f}x" if right else "WRONG"]
     return " | ".join(cells), right

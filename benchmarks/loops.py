@@ -60,7 +60,13 @@ def batched_sweep(X, y, ids, alphas, etas, epochs):
 
 def scikit_learn_sgd(X, y, ids, alphas, etas, epochs, jobs, classify=False):
     def lane(split, alpha, eta):
-        options = {"alpha": alpha, "eta0": eta, "max_iter": epochs, "tol": None, "learning_rate": "constant"}
+        options = {
+            "alpha": alpha,
+            "eta0": eta,
+            "max_iter": epochs,
+            "tol": None,
+            "learning_rate": "constant",
+        }
         model = SGDClassifier("log_loss", **options) if classify else SGDRegressor(**options)
         model.fit(*split[:2])
         return split[2] @ model.coef_.ravel()
@@ -69,7 +75,9 @@ def scikit_learn_sgd(X, y, ids, alphas, etas, epochs, jobs, classify=False):
         return [lane(split, alpha, eta) for alpha in alphas for eta in etas]
 
     halves = np.array_split(alphas, jobs)
-    return Parallel(jobs)(delayed(fold)(split, half) for split in splits(X, y, ids) for half in halves)
+    return Parallel(jobs)(
+        delayed(fold)(split, half) for split in splits(X, y, ids) for half in halves
+    )
 
 
 def optax_runner(optimizer, loss, batch_size):
@@ -79,7 +87,11 @@ def optax_runner(optimizer, loss, batch_size):
     def run(X, y, order, alpha, eta):
         def objective(params, rows):
             z = X[rows] @ params[0] + params[1]
-            losses = optax.l2_loss(z, y[rows]) if loss == "squared" else optax.sigmoid_binary_cross_entropy(z, y[rows])
+            losses = (
+                optax.l2_loss(z, y[rows])
+                if loss == "squared"
+                else optax.sigmoid_binary_cross_entropy(z, y[rows])
+            )
             return losses.mean() + alpha * params[0] @ params[0] / 2
 
         def step(carry, rows):
@@ -87,7 +99,9 @@ def optax_runner(optimizer, loss, batch_size):
             return (optax.apply_updates(carry[0], updates), state), None
 
         params = jnp.zeros(X.shape[1]), jnp.zeros(())
-        return jax.lax.scan(step, (params, optimizer(eta).init(params)), order.reshape(-1, batch_size))[0][0]
+        return jax.lax.scan(
+            step, (params, optimizer(eta).init(params)), order.reshape(-1, batch_size)
+        )[0][0]
 
     return run
 
@@ -97,6 +111,8 @@ def optax_sweep(run, X, y, ids, alphas, etas, epochs):
     coefs = []
     with jax.enable_x64(True):
         for train_X, train_y, *_ in splits(X, y, ids):
-            data = jax.device_put((train_X, train_y * 1.0, np.tile(np.arange(len(train_y)), epochs)))
+            data = jax.device_put(
+                (train_X, train_y * 1.0, np.tile(np.arange(len(train_y)), epochs))
+            )
             coefs.append([run(*data, alpha, eta)[0] for alpha in alphas for eta in etas])
         return np.array(jax.device_get(coefs))

@@ -45,7 +45,9 @@ def scikit_learn(X, y, ids, alphas, loss, l1_ratio, standardize):
         if l1_ratio == 1 and loss == "logistic":
             options["solver"] = _fastest_l1_solver()
         options |= {"Cs": 1 / (alphas * rows), "cv": cv, "scoring": "neg_log_loss"}
-        return best_threads(lambda jobs: linear_model.LogisticRegressionCV(n_jobs=jobs, **options).fit(X, y))
+        return best_threads(
+            lambda jobs: linear_model.LogisticRegressionCV(n_jobs=jobs, **options).fit(X, y)
+        )
     if l1_ratio == 0:
         # Leave-one-out, its only ridge path: k folds would refit for every alpha.
         return best_threads(lambda _: linear_model.RidgeCV(alphas * len(y)).fit(X, y), jobs=False)

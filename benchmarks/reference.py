@@ -84,7 +84,9 @@ class Reference:
             weight = self.share * mean[:, a] * ((a == b) - mean[:, b])
             return self.design.T * weight @ self.design
 
-        values, vectors = np.linalg.eigh(np.block([[block(a, b) for b in outputs] for a in outputs]))
+        values, vectors = np.linalg.eigh(
+            np.block([[block(a, b) for b in outputs] for a in outputs])
+        )
         spread = np.sqrt(np.maximum(values, 1e-14 * values[-1] + 1e-100))
         root = spread[:, None] * vectors.T
         return root, root @ theta.ravel() - vectors.T @ gradient / spread
@@ -120,7 +122,9 @@ def worst_excess(result, X, y, ids, loss="squared", l1_ratio=0.0, weight=None, e
     worst = 0.0
     for fold in range(ids.max() + 2):
         rows = ids != fold
-        reference = Reference(X[rows], y[rows], loss, None if weight is None else weight[rows], **options)
+        reference = Reference(
+            X[rows], y[rows], loss, None if weight is None else weight[rows], **options
+        )
         models = result.models if rows.all() else result.fold_models[:, fold]
         for index in range(fold % every, len(models), every):
             lane = models.coef[index], models.intercept[index], result.axes["alpha"][index]

@@ -45,20 +45,28 @@ def path(table, folds, alpha="auto", loss="squared", l1_ratio=0.0, standardize=F
     def timed(peer):
         return lambda: peer(X, y, ids, call().axes["alpha"], **options)
 
-    return Workload(call, error, {"scikit-learn": timed(peers.scikit_learn), "glmnet": timed(peers.glmnet)})
+    return Workload(
+        call, error, {"scikit-learn": timed(peers.scikit_learn), "glmnet": timed(peers.glmnet)}
+    )
 
 
 def batch_descent():
     X, y = synthetic(5000, 50)
     ids, alphas, etas = fold_ids(len(y), 5), np.geomspace(1e-4, 1, 16), np.geomspace(1e-3, 0.3, 16)
-    call = partial(jl.sweep, X, y, cv=ids, alpha=alphas, solver=jl.GradientDescent(etas, epochs=500))
+    call = partial(
+        jl.sweep, X, y, cv=ids, alpha=alphas, solver=jl.GradientDescent(etas, epochs=500)
+    )
     grid = X, y, ids, alphas, etas, 500
     return Workload(
         call,
         lambda: abs(call().scores / loops.batched_sweep(*grid) - 1).max(),
         {
-            "NumPy, batched": lambda: best_threads(lambda _: loops.batched_sweep(*grid), jobs=False),
-            "NumPy, textbook": lambda: best_threads(lambda _: loops.textbook_sweep(*grid), jobs=False),
+            "NumPy, batched": lambda: best_threads(
+                lambda _: loops.batched_sweep(*grid), jobs=False
+            ),
+            "NumPy, textbook": lambda: best_threads(
+                lambda _: loops.textbook_sweep(*grid), jobs=False
+            ),
         },
     )
 
@@ -69,7 +77,9 @@ def stochastic(loss, batch_size, etas, optimizer=None):
     solver = partial(jl.GradientDescent, etas, epochs, batch_size, optimizer=optimizer)
     sweep = partial(jl.sweep, X, y, cv=ids, loss=loss, alpha=alphas)
     grid = X, y, ids, alphas, etas, epochs
-    loop = partial(loops.optax_sweep, loops.optax_runner(optimizer or optax.sgd, loss, batch_size), *grid)
+    loop = partial(
+        loops.optax_sweep, loops.optax_runner(optimizer or optax.sgd, loss, batch_size), *grid
+    )
 
     def error():
         ours = sweep(solver=solver("cyclic"), keep_fold_models=True).fold_models.coef
@@ -83,7 +93,14 @@ def stochastic(loss, batch_size, etas, optimizer=None):
 def one_sgd_fit():
     X, y = synthetic(50_000, 50)
     solver = partial(jl.GradientDescent, 1e-3, 5, 1)
-    peer = partial(linear_model.SGDRegressor, alpha=1e-3, eta0=1e-3, learning_rate="constant", max_iter=5, tol=None)
+    peer = partial(
+        linear_model.SGDRegressor,
+        alpha=1e-3,
+        eta0=1e-3,
+        learning_rate="constant",
+        max_iter=5,
+        tol=None,
+    )
     fit = partial(jl.fit, X, y, alpha=1e-3)
     return Workload(
         partial(fit, solver=solver()),
@@ -106,7 +123,9 @@ def one_fit(rows, features, loss="squared", alpha=0.0, l1_ratio=0.0):
         model = call()
         return Reference(X, y, loss).excess(model.coef, model.intercept, alpha, l1_ratio)
 
-    return Workload(call, error, {"scikit-learn": lambda: best_threads(lambda _: peer.fit(X, y), jobs=False)})
+    return Workload(
+        call, error, {"scikit-learn": lambda: best_threads(lambda _: peer.fit(X, y), jobs=False)}
+    )
 
 
 def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
@@ -119,11 +138,17 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
         "ridge": lambda: path(synthetic(20_000, 500), 10),
         "logistic, L2": lambda: path(synthetic(20_000, 100, "logistic"), 5, l2, "logistic"),
         "logistic, L1": lambda: path(synthetic(20_000, 100, "logistic"), 5, l1, "logistic", 1),
-        "softmax, L2": lambda: path(synthetic(10_000, 50, "softmax"), 5, np.geomspace(1, 1e-4, 20), "softmax"),
+        "softmax, L2": lambda: path(
+            synthetic(10_000, 50, "softmax"), 5, np.geomspace(1, 1e-4, 20), "softmax"
+        ),
         "descent, batch": batch_descent,
         "descent, SGD": lambda: stochastic("squared", 1, np.geomspace(1e-5, 1e-2, 16)),
-        "descent, mini-batch logistic": lambda: stochastic("logistic", 40, np.geomspace(1e-3, 0.5, 16)),
-        "descent, Adam": lambda: stochastic("squared", 40, np.geomspace(1e-4, 3e-2, 16), optax.adam),
+        "descent, mini-batch logistic": lambda: stochastic(
+            "logistic", 40, np.geomspace(1e-3, 0.5, 16)
+        ),
+        "descent, Adam": lambda: stochastic(
+            "squared", 40, np.geomspace(1e-4, 3e-2, 16), optax.adam
+        ),
         "fit, SGD": one_sgd_fit,
     }
     for size, shape in {"tiny": (100, 2), "large": (100_000, 100)}.items():

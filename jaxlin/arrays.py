@@ -54,10 +54,14 @@ def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     return buffer[start : start + size].reshape(shape)
 
 
-def chunks(count: int, size: int) -> list[slice]:
+def each_chunk(count: int, size: int) -> Iterator[slice]:
     """Slices that cover `range(count)` in order, `size` at a time."""
     size = max(size, 1)
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    return list(each_chunk(count, size))
 
 
 def even_size(count: int, most: int) -> int:

@@ -64,7 +64,9 @@ def inverse_time(t0: float, t1: float) -> Callable[[Array], Array]:
 
 def _rule(solver: GradientDescent, fit_intercept: bool, has_l1: bool) -> tuple[Rule, Any]:
     if isinstance(solver.eta, str):
-        raise ValueError('eta="auto" is measured on the whole data by fit. Give init and step a number.')
+        raise ValueError(
+            'eta="auto" is measured on the whole data by fit. Give init and step a number.'
+        )
     for name in ("schedule", "optimizer"):
         if settings.is_sequence(getattr(solver, name)):
             raise TypeError(f"{name} must be one function here. Only sweep takes several.")
@@ -84,7 +86,12 @@ def _run(function: Callable[..., State], like: Any, *arguments: Any) -> State:
 def init(solver: GradientDescent, params: Params) -> State:
     """The state before the first step."""
     rule, eta = _rule(solver, True, False)
-    return _run(lambda start, eta: descent.init(rule, start, eta), params.coef, batch.parameters(params), eta)
+    return _run(
+        lambda start, eta: descent.init(rule, start, eta),
+        params.coef,
+        batch.parameters(params),
+        eta,
+    )
 
 
 def step(
@@ -108,7 +115,9 @@ def step(
     has_l1 = all(is_traced(value) or value != 0 for value in (alpha, l1_ratio))
     rule, eta = _rule(solver, fit_intercept, has_l1)
     if epoch is None and rule.per_epoch and rule.schedule and solver.batch_size is not None:
-        raise ValueError('With batches and schedule_unit="epoch", pass the epoch to step as epoch=.')
+        raise ValueError(
+            'With batches and schedule_unit="epoch", pass the epoch to step as epoch=.'
+        )
 
     def update(state: State, rows: tuple[Array, ...], *numbers: Any) -> State:
         gradient = descent.loss_gradient(given.family, state.params, *rows)

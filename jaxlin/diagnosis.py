@@ -35,7 +35,9 @@ def _separable(study: Study) -> str:
 
 def _diverged(study: Study) -> str:
     advice = f"the steps blew up. eta={study.stable_eta():.3g} is stable here"
-    return advice + ("" if study.problem.standardize else ", and standardize=True usually allows more")
+    return advice + (
+        "" if study.problem.standardize else ", and standardize=True usually allows more"
+    )
 
 
 def warn(study: Study, status: Array, diverged_matters: bool, stacklevel: int = 3) -> None:

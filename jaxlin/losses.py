@@ -145,7 +145,9 @@ class Softmax(Family):
         # Summing the other classes keeps the digits that 1 - p loses when p is near 1.
         others = ((1 - np.eye(len(z), dtype=z.dtype))[:, :, None] * probability).sum(1)
         diagonal = (first == second)[:, None]
-        return probability[first] * namespace(z).where(diagonal, others[first], -probability[second])
+        return probability[first] * namespace(z).where(
+            diagonal, others[first], -probability[second]
+        )
 
     def shrinkage(self, y: Array, z: Array, move: Array) -> Array:
         return ((1 - y) * ((self.mean(z) * move).sum(-2, keepdims=True) - move)).max(-2)

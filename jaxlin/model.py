@@ -19,7 +19,9 @@ PIECE_VALUES = 2**20
 
 def status_counts(status: Array) -> str:
     codes, counts = np.unique(np.asarray(status), return_counts=True)
-    return ", ".join(f"{count} {Status(code).name}" for code, count in zip(codes, counts, strict=True))
+    return ", ".join(
+        f"{count} {Status(code).name}" for code, count in zip(codes, counts, strict=True)
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -91,7 +93,9 @@ class Model:
             coef, z = np.asarray(coef, float), np.empty((len(coef), len(rows)))
             ready = rows.dtype == float and schema.degree == 1
             with np.errstate(over="ignore", invalid="ignore"):
-                for part in chunks(len(rows), len(rows) if ready else PIECE_VALUES // coef.shape[1]):
+                for part in chunks(
+                    len(rows), len(rows) if ready else PIECE_VALUES // coef.shape[1]
+                ):
                     np.matmul(coef, expanded(rows[part], schema.degree).T, out=z[:, part])
                 z += np.asarray(intercept)
             # A bad value shows in its prediction, so clean input needs no pass of its own.
@@ -135,7 +139,9 @@ class Model:
         elif threshold is None:
             codes = (z[..., 0, :] > 0).astype(int)
         else:
-            cut = threshold if is_traced(threshold) else settings.number(threshold, "threshold", 0, 1)
+            cut = (
+                threshold if is_traced(threshold) else settings.number(threshold, "threshold", 0, 1)
+            )
             codes = (family.predict(z) > cut).astype(int)
         if not is_traced(codes):
             return tables.like_input(classes[codes], X)
@@ -158,4 +164,10 @@ class Model:
                 f"  {name}={np.array2string(np.asarray(value), prefix=' ' * (len(name) + 3))}"
                 for name, value in (("coef", self.coef), ("intercept", self.intercept))
             ]
-        return "\n".join([f"Model({', '.join(parts)}, {Status(int(self.status)).name},", numbers[0] + ",", numbers[1] + ")"])
+        return "\n".join(
+            [
+                f"Model({', '.join(parts)}, {Status(int(self.status)).name},",
+                numbers[0] + ",",
+                numbers[1] + ")",
+            ]
+        )

@@ -39,7 +39,9 @@ class Penalty(NamedTuple):
         """The smallest subgradient of loss plus penalty, which is zero only at the minimum."""
         xp = namespace(coef, gradient)
         smooth = gradient + self.ridge * coef
-        return xp.where(coef == 0, soft_threshold(smooth, self.l1), smooth + self.l1 * xp.sign(coef))
+        return xp.where(
+            coef == 0, soft_threshold(smooth, self.l1), smooth + self.l1 * xp.sign(coef)
+        )
 
 
 class Path(NamedTuple):

@@ -28,7 +28,13 @@ def _alpha_axis(alpha: Any) -> Axis:
 
 
 def _with_validation(
-    problem: Problem, schema: Schema, folds: list[Fold], validation: Any, solver: Any, sweeping: bool, carve: Any
+    problem: Problem,
+    schema: Schema,
+    folds: list[Fold],
+    validation: Any,
+    solver: Any,
+    sweeping: bool,
+    carve: Any,
 ) -> tuple[Problem, list[Fold]]:
     """`folds` ends with the one that trains on all rows."""
     patient = solver is not None and solver.patience is not None
@@ -81,25 +87,37 @@ def plan(
     if solver is not None and not isinstance(solver, GradientDescent):
         raise TypeError(f"solver must be None or jl.GradientDescent(...), not {solver!r}.")
     if solver is not None and max_iter is not None:
-        raise ValueError("max_iter limits the exact solvers. Set GradientDescent(epochs=...) instead.")
+        raise ValueError(
+            "max_iter limits the exact solvers. Set GradientDescent(epochs=...) instead."
+        )
     axes = {
         "degree": settings.axis(degree, "degree", settings.count),
         "l1_ratio": settings.axis(l1_ratio, "l1_ratio", partial(settings.number, high=1)),
         "alpha": _alpha_axis(alpha),
     }
-    problem, schema = inputs.problem.problem(X, y, degree=max(axes["degree"].values), **data_options)
+    problem, schema = inputs.problem.problem(
+        X, y, degree=max(axes["degree"].values), **data_options
+    )
     if solver is not None:
         axes |= inputs.descent.axes(solver, problem)
     swept = {name: axis.labels for name, axis in axes.items() if axis.labels is not None}
     if swept and not sweeping:
-        raise TypeError(f"fit takes one value of {next(iter(swept))}. To try several, call jl.sweep.")
+        raise TypeError(
+            f"fit takes one value of {next(iter(swept))}. To try several, call jl.sweep."
+        )
 
     strata = problem.y if problem.family.classifies else None
     folds = inputs.cv.resolve(cv, X, problem.rows, strata, settings.count(seed, "seed", 0))
     carve = partial(
-        inputs.validation.carve, rows=problem.rows, seed=axes.get("seed", Axis([0])).values[0], strata=strata, groups=None
+        inputs.validation.carve,
+        rows=problem.rows,
+        seed=axes.get("seed", Axis([0])).values[0],
+        strata=strata,
+        groups=None,
     )
-    problem, folds = _with_validation(problem, schema, [*folds, ALL_ROWS], validation, solver, sweeping, carve)
+    problem, folds = _with_validation(
+        problem, schema, [*folds, ALL_ROWS], validation, solver, sweeping, carve
+    )
     inputs.cv.require_weight(folds, problem.weight)
 
     points = math.prod(map(len, swept.values()))

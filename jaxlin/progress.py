@@ -16,7 +16,11 @@ class Progress:
 
     def __init__(self, total: float, show: bool | str) -> None:
         interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        wait = {True: 0.0, False: float("inf"), "auto": QUIET_SECONDS if interactive else float("inf")}
+        wait = {
+            True: 0.0,
+            False: float("inf"),
+            "auto": QUIET_SECONDS if interactive else float("inf"),
+        }
         self.total, self.done, self.show_at = total, 0.0, time.monotonic() + wait[show]
         self.bar: Any = None
         self.lock = threading.Lock()

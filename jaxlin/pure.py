@@ -41,4 +41,6 @@ def gradient(
     """The gradient of `objective`, taking `sign(0) = 0` in the L1 part."""
     given = batch.checked(params, X, y, loss, alpha, l1_ratio, sample_weight)
     coef, intercept = loss_gradient(given.family, given.params, given.X, given.y, given.share)
-    return tables.like_input(Params(coef + given.penalty.subgradient(given.params.coef), intercept), X)
+    return tables.like_input(
+        Params(coef + given.penalty.subgradient(given.params.coef), intercept), X
+    )

@@ -73,7 +73,9 @@ class Sweep:
         return self._choice(one_se).model
 
     def __repr__(self) -> str:
-        grid = " x ".join(f"{len(values)} {name}" for name, values in self.axes.items()) or "1 point"
+        grid = (
+            " x ".join(f"{len(values)} {name}" for name, values in self.axes.items()) or "1 point"
+        )
         folds = "no folds" if self.scores is None else f"{self.scores.shape[-1]} folds"
         lines = [f"Sweep of loss={self.models.schema.family.name!r}: {grid}, {folds}"]
         lines.append(f"lanes: {status_counts(self.status)}")
@@ -81,7 +83,9 @@ class Sweep:
             for title, one_se in (("best", False), ("within one standard error", True)):
                 chosen = self.best_params(one_se)
                 if chosen and (not one_se or "alpha" in chosen):
-                    lines.append(f"{title}: " + ", ".join(f"{k}={_label(v)}" for k, v in chosen.items()))
+                    lines.append(
+                        f"{title}: " + ", ".join(f"{k}={_label(v)}" for k, v in chosen.items())
+                    )
             mean, error = np.ravel(self.mean_score), np.ravel(self.score_se)
             order = np.argsort(-mean if self.higher_is_better else mean, kind="stable")
             table = [[*self.axes, self.scoring, "std. error"]]

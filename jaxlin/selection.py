@@ -13,7 +13,9 @@ def summarize(scores: Array, weight: Array) -> tuple[Array, Array]:
     return mean, np.sqrt(variance / (len(share) - 1 or np.nan))
 
 
-def choose(axes: dict[str, Array], cost: Array, error: Array, alphas: Array) -> tuple[int, int] | None:
+def choose(
+    axes: dict[str, Array], cost: Array, error: Array, alphas: Array
+) -> tuple[int, int] | None:
     """The flat positions of the least `cost`, and of the one-standard-error rule's choice."""
     seeds = len(axes.get("seed", [0]))
     shape = [len(values) for name, values in axes.items() if name != "seed"] or [1]
@@ -24,7 +26,9 @@ def choose(axes: dict[str, Array], cost: Array, error: Array, alphas: Array) -> 
     best = simplest = np.unravel_index(cost.argmin(), shape)
     if "alpha" in axes:
         axis = list(axes).index("alpha")
-        within = cost[(*best[:axis], slice(None), *best[axis + 1 :])] <= cost[best] + np.nan_to_num(error[best])
+        within = cost[(*best[:axis], slice(None), *best[axis + 1 :])] <= cost[best] + np.nan_to_num(
+            error[best]
+        )
         simplest = (*best[:axis], np.where(within, alphas, -1).argmax(), *best[axis + 1 :])
     first, second = (seeds * int(np.ravel_multi_index(index, shape)) for index in (best, simplest))
     return first, second

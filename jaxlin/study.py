@@ -81,7 +81,10 @@ class Study:
         if (degree, batch) not in self._latest:
             whole, width = self.problem, polynomial.width(self.schema.features, degree)
             problem = replace(
-                whole, X=whole.X[:, :width], penalty_factor=whole.penalty_factor[:width], unit=whole.unit[:width]
+                whole,
+                X=whole.X[:, :width],
+                penalty_factor=whole.penalty_factor[:width],
+                unit=whole.unit[:width],
             )
             gram = self._squared
             if self.descent is not None:
@@ -103,7 +106,9 @@ class Study:
         """With zeros for the terms of higher degrees."""
 
         def widen(coef: Array) -> Array:
-            return np.pad(coef, [(0, 0)] * (coef.ndim - 1) + [(0, self.problem.features - coef.shape[-1])])
+            return np.pad(
+                coef, [(0, 0)] * (coef.ndim - 1) + [(0, self.problem.features - coef.shape[-1])]
+            )
 
         return lanes if len(self.degrees) == 1 else _with_coef(lanes, widen)._replace(state=None)
 
@@ -114,11 +119,15 @@ class Study:
             parts = []
             for degree in self.degrees:
                 if self.descent is None:
-                    lanes = exact.solve(self._solver(degree, index), self.l1_ratios, self.alphas, accuracy, advance)
+                    lanes = exact.solve(
+                        self._solver(degree, index), self.l1_ratios, self.alphas, accuracy, advance
+                    )
                 else:
                     checked = self._accuracy(False) if self.tol else None
                     data = self._data(degree, index)[0]
-                    lanes = descent.solve(data, self.descent, self.l1_ratios, self.alphas, checked, advance)
+                    lanes = descent.solve(
+                        data, self.descent, self.l1_ratios, self.alphas, checked, advance
+                    )
                 parts.append(self._widened(lanes))
             yield batch, join(parts, axis=1)
 
@@ -131,7 +140,11 @@ class Study:
         sizes = len(self.degrees), len(self.l1_ratios), len(self.alphas)
         distinct = np.unique(points)
         place = np.unravel_index(distinct * math.prod(sizes) // self.points, sizes)
-        degree, l1_ratio, alphas = self.degrees[place[0][0]], self.l1_ratios[place[1][0]], self.alphas[place[2]]
+        degree, l1_ratio, alphas = (
+            self.degrees[place[0][0]],
+            self.l1_ratios[place[1][0]],
+            self.alphas[place[2]],
+        )
         order = np.argsort(-alphas, kind="stable")
         width = polynomial.width(self.schema.features, degree)
         lanes = _with_coef(path.take(np.s_[:, distinct[order]]), lambda coef: coef[..., :width])
@@ -145,6 +158,8 @@ class Study:
         """A step that is stable on all rows, for every penalty and batch size."""
         assert self.descent is not None
         self._latest = {}
-        space = StepSpace(FoldData(self.problem, next(batches(self.folds[-1:], self.problem.rows, 1)), True), 0)
+        space = StepSpace(
+            FoldData(self.problem, next(batches(self.folds[-1:], self.problem.rows, 1)), True), 0
+        )
         ridge = np.array([self.alphas.max() * (1 - min(self.l1_ratios))])
         return min(space.stable_eta(ridge, size).item() for size in self.descent.batch_sizes)

@@ -124,7 +124,9 @@ def _cross_validate(study: Study, scorers: list[Scorer], bar: Progress) -> tuple
 
     def score(item: tuple[Fold, Lanes]) -> Array:
         fold, lanes = item
-        values = scores_of.score(problem, scorers, fold.test, lanes.coef, lanes.intercept, lanes.held_out_loss)
+        values = scores_of.score(
+            problem, scorers, fold.test, lanes.coef, lanes.intercept, lanes.held_out_loss
+        )
         return np.where(lanes.status == Status.DIVERGED, np.nan, values)
 
     for batch, lanes in study.run(False, bar.advance):
@@ -135,13 +137,19 @@ def _cross_validate(study: Study, scorers: list[Scorer], bar: Progress) -> tuple
     return join(parts, axis=0), np.array(scores[:-1])
 
 
-def _assemble(study: Study, scorers: list[Scorer], lanes: Lanes, scores: Array, keep_fold_models: bool) -> Sweep:
+def _assemble(
+    study: Study, scorers: list[Scorer], lanes: Lanes, scores: Array, keep_fold_models: bool
+) -> Sweep:
     def on_axes(tree: Any) -> Any:
         """From (folds, points, ...) to (*axes, folds, ...)."""
-        return jax.tree.map(lambda part: part.swapaxes(0, 1).reshape(*study.shape, len(part), *part.shape[2:]), tree)
+        return jax.tree.map(
+            lambda part: part.swapaxes(0, 1).reshape(*study.shape, len(part), *part.shape[2:]), tree
+        )
 
     path = jax.tree.map(lambda part: part[-1:].copy(), lanes)
-    models = study.model(jax.tree.map(lambda part: part.reshape(study.shape + part.shape[2:]), path))
+    models = study.model(
+        jax.tree.map(lambda part: part.reshape(study.shape + part.shape[2:]), path)
+    )
     header = study.axes, scorers[0].name, scorers[0].higher_is_better, models
     if len(study.folds) == 1:
         return Sweep(*header, models.status, models.gap, models.history)
@@ -152,11 +160,23 @@ def _assemble(study: Study, scorers: list[Scorer], lanes: Lanes, scores: Array, 
         history = history._replace(coef=None, intercept=None)
     weight = np.array([study.problem.weights(fold.test).sum() for fold in study.folds[:-1]])
     mean, error = selection.summarize(on_axes(scores[:, 0]), weight)
-    cost = np.where(models.status == Status.DIVERGED, np.nan, -mean if scorers[0].higher_is_better else mean)
+    cost = np.where(
+        models.status == Status.DIVERGED, np.nan, -mean if scorers[0].higher_is_better else mean
+    )
     points = selection.choose(study.axes, cost, error, study.alphas)
     choices = None
     if points is not None:
         best, simplest = study.finish(path, points)
         choices = Choice(np.int32(points[0]), best), Choice(np.int32(points[1]), simplest)
     fold_models = study.model(folds) if keep_fold_models else None
-    return Sweep(*header, folds.status, folds.gap, history, on_axes(scores[:, 0]), mean, error, fold_models, choices)
+    return Sweep(
+        *header,
+        folds.status,
+        folds.gap,
+        history,
+        on_axes(scores[:, 0]),
+        mean,
+        error,
+        fold_models,
+        choices,
+    )

@@ -26,7 +26,11 @@ SGD_VALUES = 2**15
 
 
 def _goals(
-    folds: list[FoldDescent], l1_ratios: list[float], alphas: Array, penalty: Penalty, accuracy: Accuracy
+    folds: list[FoldDescent],
+    l1_ratios: list[float],
+    alphas: Array,
+    penalty: Penalty,
+    accuracy: Accuracy,
 ) -> list[Goal | None]:
     data = folds[0].space.data
     if isinstance(data.problem.family, Squared) and not data.gram:
@@ -36,24 +40,39 @@ def _goals(
     goals: list[Goal | None] = []
     for index, fold in enumerate(folds):
         best, null = minimum.take(index), np.full(len(penalty.l1), solver.null[index])
-        objective = fold.read(penalty, fold.space.to_steps(Params(best.coef, best.intercept))).objective
+        objective = fold.read(
+            penalty, fold.space.to_steps(Params(best.coef, best.intercept))
+        ).objective
         bound = objective - best.gap * null
-        goals.append(Goal(bound, null, best.status == Status.SEPARABLE, bound + accuracy.tol * null))
+        goals.append(
+            Goal(bound, null, best.status == Status.SEPARABLE, bound + accuracy.tol * null)
+        )
     return goals
 
 
-def _job_size(fold: FoldDescent, rule: Rule, batch_size: int | None, job: Job, etas: int) -> tuple[int, bool]:
+def _job_size(
+    fold: FoldDescent, rule: Rule, batch_size: int | None, job: Job, etas: int
+) -> tuple[int, bool]:
     """How many lanes run together, and whether they take all their epochs in one leap."""
     problem, grid, lanes = fold.space.problem, fold.grid, len(job.eta)
     degree = chebyshev.degree_for(grid.epochs)
     leap_bytes = 8 * degree * (problem.features + etas)
     watched = job.goal is not None or grid.patience or grid.record
     bent = rule.optimizer or rule.schedule or batch_size or job.penalty.l1.any()
-    if fold.by_moments and not (watched or bent) and degree <= MOST_CHEBYSHEV_DEGREE and leap_bytes <= BUDGET_BYTES:
+    if (
+        fold.by_moments
+        and not (watched or bent)
+        and degree <= MOST_CHEBYSHEV_DEGREE
+        and leap_bytes <= BUDGET_BYTES
+    ):
         return etas * even_size(lanes // etas, BUDGET_BYTES // leap_bytes), True
     rows = min(batch_size or fold.pass_rows, problem.rows)
-    width = max(problem.features, rows if batch_size else 0, 0 if fold.by_moments else MOST_BLOCK_ROWS)
-    most = min(BUDGET_BYTES // (32 * width) // problem.outputs, WORK_PER_CALL // step_cost(problem, rows))
+    width = max(
+        problem.features, rows if batch_size else 0, 0 if fold.by_moments else MOST_BLOCK_ROWS
+    )
+    most = min(
+        BUDGET_BYTES // (32 * width) // problem.outputs, WORK_PER_CALL // step_cost(problem, rows)
+    )
     if batch_size == 1:
         most = SGD_VALUES // problem.features // problem.outputs
     return even_size(lanes, int(most)), False
@@ -80,9 +99,14 @@ def solve(
             eta = fold.space.stable_eta(penalty.ridge, batch_size)
         else:
             eta = np.tile(grid.etas, len(penalty.l1))
-        job = jax.tree.map(lambda part: part.repeat(etas), Job(penalty, None, goal))._replace(eta=eta)
+        job = jax.tree.map(lambda part: part.repeat(etas), Job(penalty, None, goal))._replace(
+            eta=eta
+        )
         size, leaps = _job_size(fold, rule, batch_size, job, etas)
-        tasks += [(fold, (rule, batch_size, seed), job, part, size, etas * leaps) for part in chunks(lanes, size)]
+        tasks += [
+            (fold, (rule, batch_size, seed), job, part, size, etas * leaps)
+            for part in chunks(lanes, size)
+        ]
         ends.append(len(tasks))
 
     def run(task: tuple[Any, ...]) -> Lanes:
@@ -97,6 +121,10 @@ def solve(
 
     def arrange(*leaves: Array) -> Array:
         rest = leaves[0].shape[1:]
-        return np.reshape(leaves, (len(folds), -1, lanes, *rest)).swapaxes(1, 2).reshape(len(folds), -1, *rest)
+        return (
+            np.reshape(leaves, (len(folds), -1, lanes, *rest))
+            .swapaxes(1, 2)
+            .reshape(len(folds), -1, *rest)
+        )
 
     return jax.tree.map(arrange, *runs)

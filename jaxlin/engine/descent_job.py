@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.arrays import Array, chunks
+from jaxlin.arrays import Array, each_chunk
 from jaxlin.engine import least_squares
 from jaxlin.engine.lanes import WORK_PER_CALL, Lanes
 from jaxlin.engine.recording import Recorder
@@ -91,19 +91,38 @@ class FoldDescent:
         reading = training.read(self.space.problem.family, self.source, penalty, params)
         return training.Reading(np.asarray(reading.losses), np.asarray(reading.objective), params)
 
-    def solve(self, rule: Rule, batch_size: int | None, seed: int, job: Job, leap_etas: int) -> Lanes:
+    def solve(
+        self, rule: Rule, batch_size: int | None, seed: int, job: Job, leap_etas: int
+    ) -> Lanes:
         """`leap_etas` is the number of etas per penalty if all epochs may go at once, else zero."""
         grid, space = self.grid, self.space
         stops = job.goal is not None or grid.patience is not None
         smooth = rule.optimizer is None and not job.penalty.l1.any()
-        fused = smooth and batch_size == 1 and grid.record != "step" and len(job.eta) >= FEWEST_FUSED_LANES
-        plan = training.Plan(space.problem.family, rule, stops, grid.record, grid.record_params, fused)
-        sampler = Sampler(space.data, space.fold, grid.sampling, seed, batch_size) if batch_size else None
+        fused = (
+            smooth
+            and batch_size == 1
+            and grid.record != "step"
+            and len(job.eta) >= FEWEST_FUSED_LANES
+        )
+        plan = training.Plan(
+            space.problem.family, rule, stops, grid.record, grid.record_params, fused
+        )
+        sampler = (
+            Sampler(space.data, space.fold, grid.sampling, seed, batch_size) if batch_size else None
+        )
         first = self.read(job.penalty, self.start)
         run = self._begin(rule, job, first)
         recorder = Recorder(plan, grid.times, first, sampler.steps_per_epoch if sampler else 1)
-        run = self._leap(job, run, leap_etas) if leap_etas else self._step(plan, sampler, job, run, recorder)
-        plain = sampler is None and rule.optimizer is None and (rule.proximal or not job.penalty.l1.any())
+        run = (
+            self._leap(job, run, leap_etas)
+            if leap_etas
+            else self._step(plan, sampler, job, run, recorder)
+        )
+        plain = (
+            sampler is None
+            and rule.optimizer is None
+            and (rule.proximal or not job.penalty.l1.any())
+        )
         lanes = self._judge(job, run, first, PLAIN_LIMIT if plain else NOISY_LIMIT)
         return lanes._replace(history=recorder.history(space, run, grid.patience is not None))
 
@@ -111,21 +130,34 @@ class FoldDescent:
         lanes, given = len(job.eta), self.grid.init
         start, zeros = spread(self.start, lanes), np.zeros(lanes, int)
         if isinstance(given, State):
-            state = State(start, *jax.tree.map(lambda part: np.repeat(part[None], lanes, 0), given[1:]))
+            state = State(
+                start, *jax.tree.map(lambda part: np.repeat(part[None], lanes, 0), given[1:])
+            )
         else:
-            state = training.init(rule, start, job.eta) if rule.optimizer else State(start, (), zeros)
+            state = (
+                training.init(rule, start, job.eta) if rule.optimizer else State(start, (), zeros)
+            )
         running = zeros == 0 if job.goal is None else ~(first.objective <= job.goal.objective)
         return training.Run(state, running, zeros, start, first.losses[:, 2], zeros)
 
     def _leap(self, job: Job, run: training.Run, etas: int) -> training.Run:
         ridge, epochs, space = job.penalty.ridge[::etas], self.grid.epochs, self.space
         steps = job.eta.reshape(-1, etas), epochs, chebyshev.degree_for(epochs)
-        params = chebyshev.leap(self.source, space.hessian, self.start, ridge, space.top_eigenvalue(ridge), *steps)
+        params = chebyshev.leap(
+            self.source, space.hessian, self.start, ridge, space.top_eigenvalue(ridge), *steps
+        )
         self.advance(len(job.eta))
-        return run._replace(state=State(Params(*map(np.asarray, params)), (), run.state.step + epochs))
+        return run._replace(
+            state=State(Params(*map(np.asarray, params)), (), run.state.step + epochs)
+        )
 
     def _step(
-        self, plan: training.Plan, sampler: Sampler | None, job: Job, run: training.Run, recorder: Recorder
+        self,
+        plan: training.Plan,
+        sampler: Sampler | None,
+        job: Job,
+        run: training.Run,
+        recorder: Recorder,
     ) -> training.Run:
         grid, lanes, problem = self.grid, len(job.eta), self.space.problem
         per_epoch = recorder.steps_per_epoch
@@ -135,20 +167,26 @@ class FoldDescent:
         numbers = training.Numbers(job.eta, job.penalty, goal, patience, first_epoch, per_epoch)
         rows = self.space.rows if sampler else None
 
-        cost = STEP_OVERHEAD + lanes * step_cost(problem, sampler.width if sampler else self.pass_rows)
+        cost = STEP_OVERHEAD + lanes * step_cost(
+            problem, sampler.width if sampler else self.pass_rows
+        )
         if plan.stops or plan.record:
             cost += lanes * step_cost(problem, self.pass_rows) / recorder.stride
         most_rows = min(MOST_BATCH_VALUES // problem.features, MOST_BATCH_ROWS)
         room = max(most_rows // sampler.width, 1) if sampler else np.inf
         total = grid.epochs * per_epoch
-        for part in chunks(total, int(min(WORK_PER_CALL / cost, recorder.most_steps, room))):
+        for part in each_chunk(total, int(min(WORK_PER_CALL / cost, recorder.most_steps, room))):
             count = part.stop - part.start
             # Drawn while the last call still runs.
-            batches = sampler and sampler.batches(first_epoch * per_epoch + part.start, count, int(room) + sgd.ROWS * plan.fused)
+            batches = sampler and sampler.batches(
+                first_epoch * per_epoch + part.start, count, int(room) + sgd.ROWS * plan.fused
+            )
             if not np.asarray(run.running).any():
                 self.advance(lanes * (total - part.start) / total)
                 break
-            run, records = training.advance(plan, self.source, rows, numbers, batches, run, part.start, count, recorder.slots)
+            run, records = training.advance(
+                plan, self.source, rows, numbers, batches, run, part.start, count, recorder.slots
+            )
             recorder.add(records, part)
             self.advance(lanes * count / total)
         return jax.tree.map(np.asarray, run)
@@ -163,7 +201,9 @@ class FoldDescent:
             gap = np.maximum(objective - job.goal.lower_bound, 0) / job.goal.null
             status[run.running] = Status.MAX_ITER
             reached = objective <= job.goal.objective
-            status[reached] = np.where(job.goal.separable, Status.SEPARABLE, Status.CONVERGED)[reached]
+            status[reached] = np.where(job.goal.separable, Status.SEPARABLE, Status.CONVERGED)[
+                reached
+            ]
         worst = first.objective
         if grid.init is not None:
             worst = np.maximum(worst, self.read(job.penalty, self.zeros).objective)
@@ -172,7 +212,9 @@ class FoldDescent:
         coef, intercept = space.to_input(params)
         if self.by_moments:
             on_columns = coef[None] * space.problem.unit
-            held_out = least_squares.held_out_loss(space.data, [space.fold], on_columns, intercept[None])[0]
+            held_out = least_squares.held_out_loss(
+                space.data, [space.fold], on_columns, intercept[None]
+            )[0]
         epochs = np.where(run.running, grid.epochs, run.epochs).astype(np.int32)
         state = run.state._replace(params=space.to_input(run.state.params))
         return Lanes(coef, intercept, status, gap, epochs, held_out, None, state)

@@ -18,7 +18,8 @@ from jaxlin.problem import Problem
 
 # Pieces of this many values stay in cache between the few operations that each one meets.
 PIECE_VALUES = 2**18
-MOST_BLOCK_ROWS = 1024
+# A block stays in the second-level cache between its two products.
+BLOCK_VALUES, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2**14, 128, 1024
 # A median of this many rows is a centre that no outlier moves.
 SAMPLE_ROWS = 101
 # Keeps a penalty weight's square, times alpha, within the range of float64.
@@ -62,7 +63,9 @@ class FoldData:
             index = rows[part]
             piece = buffer[: len(index)]
             piece[:, : problem.features] = problem.X[index]
-            piece[:, problem.features :] = problem.family.encode(problem.y[index], problem.outputs).T
+            piece[:, problem.features :] = problem.family.encode(
+                problem.y[index], problem.outputs
+            ).T
             yield piece, None if problem.weight is None else problem.weight[index]
 
     @cached_property
@@ -127,7 +130,8 @@ class FoldData:
         rows, cells = self.problem.rows, min(self.cells, self.problem.rows)
         if self.batch.folds[0].train is not None:
             cells = 1 << (cells - 1).bit_length()
-        size = min(MOST_BLOCK_ROWS, max(8, 1 << (rows // (8 * cells)).bit_length()))
+        fitting = max(1 << (BLOCK_VALUES // self.problem.features).bit_length(), FEWEST_BLOCK_ROWS)
+        size = min(MOST_BLOCK_ROWS, fitting, max(16, 1 << (rows // (4 * cells)).bit_length()))
         # Rounded up to three significant bits, so that similar row counts share compiled code.
         count = rows // size + cells
         grain = 1 << max(count.bit_length() - 3, 0)
@@ -192,7 +196,9 @@ class FoldData:
                 root = np.linalg.qr(np.concatenate([root, piece]), mode="r")
             return root
 
-        return parallel.run(factor, range(self.cells), 4 * self.problem.X.size * self.problem.features)
+        return parallel.run(
+            factor, range(self.cells), 4 * self.problem.X.size * self.problem.features
+        )
 
     def root(self, fold: int) -> Array:
         """A triangular square root of the fold's centred moments, features then targets."""

@@ -32,7 +32,10 @@ MOST_RESOLVED_CONDITION = 1e10
 class Glm:
     def __init__(self, data: FoldData, alphas: int) -> None:
         self.data, problem = data, data.problem
-        self.chunk, self.groups = even_size(alphas, BLOCK_ALPHAS), fold_groups(data.folds, MOST_GROUP_FOLDS)
+        self.chunk, self.groups = (
+            even_size(alphas, BLOCK_ALPHAS),
+            fold_groups(data.folds, MOST_GROUP_FOLDS),
+        )
         self.blocks, self.centre, self.scale = data.blocks(standard=True)
         family, outputs = problem.family, problem.outputs
 
@@ -61,7 +64,12 @@ class Glm:
         self._spaces: dict[int, RowSpace] = {}
 
     def path(
-        self, alpha: Array, l1_ratio: float, accuracy: Accuracy, advance: Callable[[float], None], mends: bool = True
+        self,
+        alpha: Array,
+        l1_ratio: float,
+        accuracy: Accuracy,
+        advance: Callable[[float], None],
+        mends: bool = True,
     ) -> Lanes:
         """The lanes of every fold for descending `alpha`."""
         penalised = alpha[alpha > 0]
@@ -87,7 +95,9 @@ class Glm:
         coef = start.coef[:, :count] * self.data.problem.unit
         level = start.intercept[:, :count] + coef @ self.centre
         guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(1, count, -1)
-        lanes = _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(alpha[:count], guess)
+        lanes = _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(
+            alpha[:count], guess
+        )
         return join([lanes, start.take(np.s_[:, count:])], axis=1)
 
     def in_input_units(self, coef: Array) -> tuple[Array, Array]:
@@ -99,7 +109,9 @@ class Glm:
             intercept = intercept - intercept.mean(-1, keepdims=True)
         return slopes / problem.unit, intercept
 
-    def mend(self, fold: int, alpha: Array, l1_ratio: float, accuracy: Accuracy, lanes: Lanes) -> None:
+    def mend(
+        self, fold: int, alpha: Array, l1_ratio: float, accuracy: Accuracy, lanes: Lanes
+    ) -> None:
         """Redo, in place, the fold's `lanes` whose penalty leaves some direction unresolved."""
         data = self.data
         if fold not in self._spaces:
@@ -146,14 +158,21 @@ class Glm:
 class _Walk:
     """Some folds on their way down a path, each block started from the last."""
 
-    def __init__(self, glm: Glm, folds: Array, l1_ratio: float, accuracy: Accuracy, mends: bool) -> None:
+    def __init__(
+        self, glm: Glm, folds: Array, l1_ratio: float, accuracy: Accuracy, mends: bool
+    ) -> None:
         self.glm, self.l1_ratio, self.accuracy, self.mends = glm, l1_ratio, accuracy, mends
         self.count, self.folds = len(folds), padded(folds, len(glm.groups[0]))
-        self.point, self.alpha = newton.Point(*(part[self.folds] for part in glm.empty)), np.zeros(0)
+        self.point, self.alpha = (
+            newton.Point(*(part[self.folds] for part in glm.empty)),
+            np.zeros(0),
+        )
         self.blocks = glm.blocks._replace(share=np.asarray(glm.blocks.share)[:, self.folds])
         count, size = glm.live[self.folds].shape
         reference = np.zeros((len(self.blocks.y), count, *self.blocks.y.shape[1:]))
-        self.curvature = newton.Curvature(np.zeros((count, size, size)), reference, np.True_, np.True_)
+        self.curvature = newton.Curvature(
+            np.zeros((count, size, size)), reference, np.True_, np.True_
+        )
 
     def _extrapolate(self, alpha: Array) -> tuple[Array, Array]:
         """A guess at the next coefficients, and at the gradient there, from the last block."""
@@ -164,7 +183,9 @@ class _Walk:
             # A straight line is no guide far beyond a halving of alpha.
             reach = reach * np.minimum(1, 1 / np.log(self.alpha[-1] / alpha).clip(EPS))[:, None]
             reach = np.minimum(reach, 2 * BLOCK_ALPHAS)
-        guess = (part[:, -1:] + reach * (part[:, -1:] - part[:, -2:][:, :1]) for part in (coef, gradient))
+        guess = (
+            part[:, -1:] + reach * (part[:, -1:] - part[:, -2:][:, :1]) for part in (coef, gradient)
+        )
         return next(guess), next(guess)
 
     def solve(self, alpha: Array, guess: Array | None = None) -> Lanes:

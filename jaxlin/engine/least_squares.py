@@ -45,7 +45,11 @@ class LeastSquares:
         self._spaces: dict[int, RowSpace] = {}
 
     def path(
-        self, alpha: np.ndarray, l1_ratio: float, accuracy: Accuracy, advance: Callable[[float], None]
+        self,
+        alpha: np.ndarray,
+        l1_ratio: float,
+        accuracy: Accuracy,
+        advance: Callable[[float], None],
     ) -> Lanes:
         """The lanes of every fold for descending `alpha`."""
 
@@ -71,7 +75,10 @@ class LeastSquares:
         moments = train.product
         if not self.data.problem.fit_intercept:
             moments += train.mean[:, :, None] * train.mean[:, None]
-        gram, cross = aligned_zeros((len(folds), self.size, self.size)), np.zeros((len(folds), self.size))
+        gram, cross = (
+            aligned_zeros((len(folds), self.size, self.size)),
+            np.zeros((len(folds), self.size)),
+        )
         corner = gram[:, :features, :features]
         np.multiply(moments[:, :features, :features], inverse[:, None], out=corner)
         corner *= inverse[:, :, None]
@@ -84,11 +91,16 @@ class LeastSquares:
     ) -> Lanes:
         features, real = self.data.problem.features, np.s_[: len(folds), : len(alpha)]
         group, alphas = padded(folds, len(self.groups[0])), padded(alpha, self.chunk)
-        start, wanted = np.zeros((len(group), self.chunk, self.size)), np.zeros((len(group), self.chunk), bool)
+        start, wanted = (
+            np.zeros((len(group), self.chunk, self.size)),
+            np.zeros((len(group), self.chunk), bool),
+        )
         start[real][..., :features], wanted[real] = guess, True
         path = Path(alphas, l1_ratio, Penalty(*(part[group] for part in self.weights)))
         request = quadratic.Request(wanted, accuracy.tol, accuracy.polish, accuracy.max_iter)
-        solution = quadratic.solve(*self._normal_equations(group), self.null[group], path, start, request)
+        solution = quadratic.solve(
+            *self._normal_equations(group), self.null[group], path, start, request
+        )
         coef, gap, n_iter, condition = (np.array(part) for part in solution)
         coef = coef[..., :features]
         doubtful = ~(gap <= accuracy.tol)
@@ -97,7 +109,9 @@ class LeastSquares:
         doubtful &= wanted & (n_iter < accuracy.max_iter)
         for index in np.flatnonzero(doubtful.any(1)):
             redo = doubtful[index]
-            better = self._solve_accurately(group[index], alphas, l1_ratio, coef[index], request._replace(wanted=redo[None]))
+            better = self._solve_accurately(
+                group[index], alphas, l1_ratio, coef[index], request._replace(wanted=redo[None])
+            )
             coef[index, redo], gap[index, redo] = better.coef[0, redo], better.gap[0, redo]
             n_iter[index, redo] += better.n_iter[0, redo]
 
@@ -139,4 +153,6 @@ def held_out_loss(data: FoldData, folds: Array, coef: Array, intercept: Array) -
     bias = (signed @ test.mean[:, :, None])[..., 0] + intercept
     error = np.einsum("fpc,fpc->fp", signed @ test.product, signed) + bias**2
     rounding = EPS * (abs(signed) @ np.sqrt(test.square)[:, :, None])[..., 0] ** 2
-    return np.where((rounding < TRUSTED_SHARE * error) & (test.weight > 0)[:, None], error / 2, np.nan)
+    return np.where(
+        (rounding < TRUSTED_SHARE * error) & (test.weight > 0)[:, None], error / 2, np.nan
+    )

@@ -13,7 +13,9 @@ GROUP_ROWS = 2**12
 class Sampler:
     """Batches depend on the seed, the epoch and the number of training rows alone."""
 
-    def __init__(self, data: FoldData, fold: int, sampling: str, seed: int, batch_size: int) -> None:
+    def __init__(
+        self, data: FoldData, fold: int, sampling: str, seed: int, batch_size: int
+    ) -> None:
         problem, places = data.problem, data.layout[0].ravel()
         self.sampling, self.seed, self.width = sampling, seed, min(batch_size, problem.rows)
         rows = data.batch.folds[fold].training_rows(problem.rows)
@@ -40,7 +42,10 @@ class Sampler:
             weight[:, self.rows :] = 0
             weight[:, : -self.width] /= self.width
             weight[:, -self.width :] /= self.width - padding
-            self.drawn = group, Batches(*(part.reshape(-1, self.width) for part in (places, y, weight)))
+            self.drawn = (
+                group,
+                Batches(*(part.reshape(-1, self.width) for part in (places, y, weight))),
+            )
         return self.drawn[1]
 
     def batches(self, first: int, count: int, room: int) -> Batches:

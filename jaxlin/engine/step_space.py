@@ -18,7 +18,9 @@ class StepSpace:
         centre, _, live, self.unit = (part[fold] for part in data.scaling)
         self.centre = centre * self.problem.standardize
         self.gain = (live | (not self.problem.standardize)) / self.unit
-        self.sets = np.array([data.batch.train[fold], data.batch.test[fold], data.batch.watch[fold]])
+        self.sets = np.array(
+            [data.batch.train[fold], data.batch.test[fold], data.batch.watch[fold]]
+        )
 
     def to_steps(self, params: Params) -> Params:
         """Parameters in the units of the input, as the fold steps on them."""
@@ -36,7 +38,9 @@ class StepSpace:
         """Of the features and the first target."""
         merged, columns = self.data.cell_moments.merge(self.sets), self.problem.features + 1
         gain, centre = np.append(self.gain, 1), np.append(self.centre, 0)
-        mean = np.where(merged.weight[:, None] > 0, (merged.mean[:, :columns] - centre) * gain, np.nan)
+        mean = np.where(
+            merged.weight[:, None] > 0, (merged.mean[:, :columns] - centre) * gain, np.nan
+        )
         return MomentSource(mean, merged.product[:, :columns, :columns] * gain * gain[:, None])
 
     @cached_property

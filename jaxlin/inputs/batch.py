@@ -61,7 +61,9 @@ def checked(
     rank = 2 if isinstance(family, Softmax) else 1
     if params.coef.ndim != rank or params.coef.shape[-1] != features:
         shape = f"(classes, {features})" if rank == 2 else f"({features},)"
-        raise ValueError(f'coef must have shape {shape} for loss="{loss}", not {params.coef.shape}.')
+        raise ValueError(
+            f'coef must have shape {shape} for loss="{loss}", not {params.coef.shape}.'
+        )
     outputs = len(params.coef) if rank == 2 else 1
     if family.classifies:
         target = _codes(y, rows, X, max(outputs, 2))
@@ -82,4 +84,6 @@ def checked(
         xp, dtype = np, np.dtype(float)
     coef, intercept, values, target, share = (xp.asarray(array, dtype) for array in arrays)
     penalty = Penalty.elastic_net(alpha, l1_ratio)
-    return Batch(family, Params(coef, intercept), values, family.encode(target, outputs), share, penalty)
+    return Batch(
+        family, Params(coef, intercept), values, family.encode(target, outputs), share, penalty
+    )

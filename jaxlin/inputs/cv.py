@@ -48,6 +48,8 @@ def require_weight(folds: list[Fold], weight: np.ndarray | None) -> None:
     total = counted.sum()
     for index, (test, train, _) in enumerate(folds):
         if not (total - counted[test].sum() if train is None else counted[train].sum()):
-            raise ValueError(f"sample_weight is zero in every training row of fold {index}. Change cv.")
+            raise ValueError(
+                f"sample_weight is zero in every training row of fold {index}. Change cv."
+            )
     if folds and not any(counted[fold.test].any() for fold in folds):
         raise ValueError("sample_weight is zero in every held-out row. Change cv.")

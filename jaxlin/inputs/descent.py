@@ -44,35 +44,50 @@ def axes(solver: Any, problem: Problem) -> dict[str, Axis]:
     like = Params(np.zeros(problem.coef_shape), np.zeros(problem.coef_shape[:-1]))
     automatic = isinstance(solver.eta, str) and settings.choice(solver.eta, "eta", ["auto"])
     return {
-        "eta": Axis(None) if automatic else settings.axis(solver.eta, "eta", partial(settings.number, above=True)),
+        "eta": Axis(None)
+        if automatic
+        else settings.axis(solver.eta, "eta", partial(settings.number, above=True)),
         "schedule": settings.axis(solver.schedule, "schedule", traceable.schedule),
-        "optimizer": settings.axis(solver.optimizer, "optimizer", partial(traceable.optimizer, like=like)),
+        "optimizer": settings.axis(
+            solver.optimizer, "optimizer", partial(traceable.optimizer, like=like)
+        ),
         "batch_size": settings.axis(solver.batch_size, "batch_size", batch_size),
         "seed": settings.axis(solver.seed, "seed", partial(settings.count, least=0)),
     }
 
 
-def _start(given: Any, rules: list[Rule], problem: Problem, schema: Schema) -> Params | State | None:
+def _start(
+    given: Any, rules: list[Rule], problem: Problem, schema: Schema
+) -> Params | State | None:
     if given is None:
         return None
     if (other := getattr(given, "schema", None)) is not None:
         if other.labels != schema.labels:
             raise ValueError("init was fitted on other classes than those of y.")
         if other.names and schema.names and other.names != schema.names:
-            raise ValueError(f"init was fitted on the columns {tables.listing(other.names)}. Order X so.")
+            raise ValueError(
+                f"init was fitted on the columns {tables.listing(other.names)}. Order X so."
+            )
     params = batch.parameters(given.params if isinstance(given, State) else given, "init")
     if params.coef.shape != problem.coef_shape:
         raise ValueError(f"init has coef of shape {params.coef.shape}, not {problem.coef_shape}.")
     if not all(np.isfinite(part).all() for part in params):
-        raise ValueError("init holds values that are not finite. Start from a model that has not diverged.")
+        raise ValueError(
+            "init holds values that are not finite. Start from a model that has not diverged."
+        )
     if not problem.fit_intercept and params.intercept.any():
         raise ValueError("init has an intercept, but fit_intercept is False. Set it to zero.")
     if not isinstance(given, State):
         return params
     wanted = [jax.eval_shape(partial(descent.init, one), params, 1.0) for one in rules]
-    if any(jax.tree.structure(state.opt_state) != jax.tree.structure(given.opt_state) for state in wanted):
+    if any(
+        jax.tree.structure(state.opt_state) != jax.tree.structure(given.opt_state)
+        for state in wanted
+    ):
         raise ValueError("init is the State of another optimizer. Pass its params to start afresh.")
-    carried = jax.tree.map(lambda part, like: np.asarray(part, like.dtype), given[1:], wanted[0][1:])
+    carried = jax.tree.map(
+        lambda part, like: np.asarray(part, like.dtype), given[1:], wanted[0][1:]
+    )
     return State(params, *carried)
 
 
@@ -83,9 +98,15 @@ def grid(
     pairs = product(axes["schedule"].values, axes["optimizer"].values)
     rules = [rule(solver, *pair, problem.fit_intercept, has_l1) for pair in pairs]
     epochs = settings.count(solver.epochs, "epochs", 0)
-    record = None if solver.record is None else settings.choice(solver.record, "record", ("epoch", "step"))
+    record = (
+        None
+        if solver.record is None
+        else settings.choice(solver.record, "record", ("epoch", "step"))
+    )
     sizes = axes["batch_size"].values
-    steps = max(-(-problem.rows // (size or problem.rows)) for size in sizes) if record == "step" else 1
+    steps = (
+        max(-(-problem.rows // (size or problem.rows)) for size in sizes) if record == "step" else 1
+    )
     times = 1 + epochs * steps
     coef_bytes = 8 * lanes * times * problem.outputs * (problem.features + 1)
     record_params = record is not None and (lanes == 1 or coef_bytes <= MOST_SWEPT_COEF_BYTES)
@@ -93,7 +114,7 @@ def grid(
     if record and total > MOST_RECORD_BYTES:
         raise ValueError(
             f'record="{record}" would take {total / 2**30:,.1f} GiB of memory, past the limit of '
-            f'{MOST_RECORD_BYTES >> 30} GiB. Use {"record=`epoch`, " * (record == "step")}'
+            f"{MOST_RECORD_BYTES >> 30} GiB. Use {'record=`epoch`, ' * (record == 'step')}"
             "fewer epochs or a smaller grid.".replace("`", '"')
         )
     etas = axes["eta"].values

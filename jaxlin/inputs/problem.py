@@ -59,7 +59,9 @@ def _in_range(raw: tables.Table, X: np.ndarray, degree: int) -> tuple[np.ndarray
         largest = np.array([abs(X[:, column]).max() for column in odd], float)
         if not np.isfinite(largest).all():
             tables.require_finite(raw.values, "X", raw.names)
-            raise ValueError(f"degree={degree} overflows float64. Scale X first, or lower the degree.")
+            raise ValueError(
+                f"degree={degree} overflows float64. Scale X first, or lower the degree."
+            )
         if X.dtype == np.float64 and largest.any():
             unit[odd] = np.ldexp(1.0, np.frexp(largest)[1].clip(-1000, 1000))
             X = X / unit
@@ -83,7 +85,9 @@ def problem(
     raw = tables.table(X)
     rows, features = raw.values.shape
     if not rows or not features:
-        raise ValueError(f"X has shape {raw.values.shape}. It needs at least one row and one column.")
+        raise ValueError(
+            f"X has shape {raw.values.shape}. It needs at least one row and one column."
+        )
     beside = X if hasattr(X, "iloc") else y
     if family.classifies:
         count = None if n_classes is None else settings.count(n_classes, "n_classes", 2)
@@ -106,5 +110,8 @@ def problem(
         )
     weight = tables.weights(sample_weight, rows, beside)
     values, unit = _in_range(raw, expanded(raw.values, degree), degree)
-    options = settings.flag(standardize, "standardize"), settings.flag(fit_intercept, "fit_intercept")
+    options = (
+        settings.flag(standardize, "standardize"),
+        settings.flag(fit_intercept, "fit_intercept"),
+    )
     return Problem(values, target, weight, family, outputs, *options, np.ones(width), unit), schema

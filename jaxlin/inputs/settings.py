@@ -35,20 +35,30 @@ def _scalar(value: Any) -> Any:
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
-def number(value: Any, name: str, low: float = 0, high: float = np.inf, above: bool = False) -> float:
+def number(
+    value: Any, name: str, low: float = 0, high: float = np.inf, above: bool = False
+) -> float:
     """A finite number in `[low, high]`; `above` leaves out `low`."""
     value = _scalar(value)
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not low <= float(value) <= high or value == np.inf or (above and value == low):
-        span = f"between {low} and {high}" if high < np.inf else "finite and " + ("positive" if above else "not negative")
+        span = (
+            f"between {low} and {high}"
+            if high < np.inf
+            else "finite and " + ("positive" if above else "not negative")
+        )
         raise ValueError(f"{name} must be {span}, not {value!r}.")
     return float(value)
 
 
 def count(value: Any, name: str, least: int = 1) -> int:
     value = _scalar(value)
-    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not float(value).is_integer():
+    if (
+        not isinstance(value, numbers.Real)
+        or isinstance(value, bool)
+        or not float(value).is_integer()
+    ):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value!r}.")
@@ -56,7 +66,9 @@ def count(value: Any, name: str, least: int = 1) -> int:
 
 
 def is_sequence(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
+    return (
+        hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
+    )
 
 
 def axis(value: Any, name: str, check: Any) -> Axis:
@@ -84,4 +96,6 @@ def float_dtype(value: Any) -> np.dtype | None:
 
 
 def progress(value: Any) -> bool | str:
-    return choice(value, "progress", ["auto"]) if isinstance(value, str) else flag(value, "progress")
+    return (
+        choice(value, "progress", ["auto"]) if isinstance(value, str) else flag(value, "progress")
+    )

@@ -24,7 +24,9 @@ class Table(NamedTuple):
 
 def listing(items: Sequence[Any], most: int = 6) -> str:
     """The first few `items`, for a message."""
-    shown = ", ".join(repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most])
+    shown = ", ".join(
+        repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most]
+    )
     return shown + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
@@ -54,19 +56,25 @@ def _from_objects(values: np.ndarray, name: str, names: Names) -> np.ndarray:
             remedy = "Encode it as numbers (pandas.get_dummies does for categories), or drop it."
             if name == "y":
                 remedy = 'For class labels, pass loss="logistic" or loss="softmax".'
-            raise TypeError(f"{_place(name, index, names)} holds {kind}, {listing([value])}. {remedy}")
+            raise TypeError(
+                f"{_place(name, index, names)} holds {kind}, {listing([value])}. {remedy}"
+            )
     return result
 
 
 def _as_array(data: Any, name: str) -> np.ndarray:
     if hasattr(data, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray().")
+        raise TypeError(
+            f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray()."
+        )
     if np.ma.is_masked(data):
         return np.where(data.mask, None, data.data)
     try:
         values = np.asarray(data)
     except ValueError as error:
-        raise ValueError(f"The rows of {name} differ in length. Pass a rectangular table.") from error
+        raise ValueError(
+            f"The rows of {name} differ in length. Pass a rectangular table."
+        ) from error
     # NumPy turns a list that mixes numbers and text into text throughout.
     mixed = values.dtype.kind == "U" and isinstance(data, list | tuple)
     return np.asarray(data, object) if mixed else values
@@ -129,7 +137,9 @@ def matching_table(X: Any, names: Names, features: int, name: str = "X") -> Arra
     values = table(X, name).values
     if values.shape[1] != features:
         hint = " For a single row, pass [row]." if np.ndim(X) == 1 else ""
-        raise ValueError(f"{name} has {values.shape[1]} columns, but the fit used {features}.{hint}")
+        raise ValueError(
+            f"{name} has {values.shape[1]} columns, but the fit used {features}.{hint}"
+        )
     return values
 
 
@@ -168,7 +178,9 @@ def weights(data: Any, rows: int, beside: Any = None) -> Array | None:
     if is_traced(values):
         return values
     if values.min() < 0:
-        raise ValueError(f"sample_weight at row {values.argmin()} is negative. Use 0 to drop a row.")
+        raise ValueError(
+            f"sample_weight at row {values.argmin()} is negative. Use 0 to drop a row."
+        )
     if not values.any():
         raise ValueError("sample_weight is zero in every row. Some row must have weight.")
     # Only ratios matter; a power of two brings them near one without rounding.
@@ -186,9 +198,15 @@ def distinct(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
         try:
             seen.sort()
         except TypeError as error:
-            raise TypeError(f"{name} mixes kinds of label: {listing(seen)}. Use one kind.") from error
+            raise TypeError(
+                f"{name} mixes kinds of label: {listing(seen)}. Use one kind."
+            ) from error
         position = {label: index for index, label in enumerate(seen)}
-        plain = all(isinstance(label, str | numbers.Real) and type(label).__module__ in ("builtins", "numpy") for label in seen)
+        plain = all(
+            isinstance(label, str | numbers.Real)
+            and type(label).__module__ in ("builtins", "numpy")
+            for label in seen
+        )
         classes = np.array(seen) if plain else np.fromiter(seen, object)
         return classes, np.fromiter(map(position.__getitem__, items), np.intp, len(items))
     if values.dtype.kind in "fmM":
@@ -197,15 +215,21 @@ def distinct(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     return classes, np.searchsorted(classes, values)
 
 
-def labels(data: Any, rows: int, beside: Any, n_classes: int | None) -> tuple[np.ndarray, np.ndarray]:
+def labels(
+    data: Any, rows: int, beside: Any, n_classes: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The classes of `y` and each row's class code."""
     classes, codes = distinct(vector(data, "y", rows, beside), "y")
     if n_classes is not None:
         classes, codes = np.arange(n_classes), recode(classes, np.arange(n_classes), "y")[codes]
     if len(classes) < 2:
-        raise ValueError(f"y holds only one class, {listing(classes)}. A classifier needs two or more.")
+        raise ValueError(
+            f"y holds only one class, {listing(classes)}. A classifier needs two or more."
+        )
     if classes.dtype.kind == "f" and len(classes) > MOST_FRACTIONAL_CLASSES and (classes % 1).any():
-        raise ValueError('y looks continuous, not like class labels. For a quantity, use loss="squared".')
+        raise ValueError(
+            'y looks continuous, not like class labels. For a quantity, use loss="squared".'
+        )
     return classes, codes
 
 
@@ -213,7 +237,9 @@ def recode(found: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
     """The position in `classes` of each label in `found`."""
     position = {label: index for index, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in position]:
-        raise ValueError(f"{name} holds {listing(unknown)}, not among the classes {listing(classes)}.")
+        raise ValueError(
+            f"{name} holds {listing(unknown)}, not among the classes {listing(classes)}."
+        )
     return np.array([position[label] for label in found.tolist()], int)
 
 

@@ -17,10 +17,15 @@ class Traced:
     and an unchanged function may read a global that has changed.
     """
 
-    def __init__(self, function: Callable[..., Any], probe: Callable[..., Any], *example: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], probe: Callable[..., Any], *example: Any
+    ) -> None:
         self.function = function
         program = jax.make_jaxpr(lambda *arguments: probe(*arguments))(*example)
-        self.key = str(program), tuple(np.asarray(constant).tobytes() for constant in program.consts)
+        self.key = (
+            str(program),
+            tuple(np.asarray(constant).tobytes() for constant in program.consts),
+        )
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
@@ -40,7 +45,9 @@ def schedule(function: Any, name: str) -> Traced | None:
     try:
         return Traced(function, function, 0)
     except jax.errors.JAXTypeError as error:
-        raise TypeError(f"{name} cannot be traced. Write it with jax.numpy, and without if.") from error
+        raise TypeError(
+            f"{name} cannot be traced. Write it with jax.numpy, and without if."
+        ) from error
 
 
 def optimizer(function: Any, name: str, like: Params) -> Traced | None:

@@ -27,13 +27,17 @@ def append(problem: Problem, schema: Schema, validation: Any) -> Problem:
     if schema.classes is None:
         target = tables.real_vector(y, "validation y", len(values), X)
     else:
-        found, codes = tables.distinct(tables.vector(y, "validation y", len(values), X), "validation y")
+        found, codes = tables.distinct(
+            tables.vector(y, "validation y", len(values), X), "validation y"
+        )
         target = tables.recode(found, schema.classes, "validation y")[codes]
     return replace(
         problem,
         X=np.concatenate([problem.X, expanded(values, schema.degree) / problem.unit]),
         y=np.concatenate([problem.y, target]),
-        weight=None if problem.weight is None else np.pad(problem.weight, (0, len(values)), constant_values=1),
+        weight=None
+        if problem.weight is None
+        else np.pad(problem.weight, (0, len(values)), constant_values=1),
     )
 
 
@@ -57,7 +61,9 @@ def carve(
         names, first, unit = np.unique(units, return_index=True, return_inverse=True)
         count = max(1, round(fraction * len(names)))
         if count >= len(names):
-            raise ValueError(f"validation={fraction} leaves no rows to train on. Use a smaller fraction.")
+            raise ValueError(
+                f"validation={fraction} leaves no rows to train on. Use a smaller fraction."
+            )
         if ordered:
             chosen = np.argsort(train[first])[-count:]
         else:

@@ -15,6 +15,8 @@ Form = Gram | Root
 
 # Below this size a factorisation costs less than gathering the face's coordinates saves.
 SMALLEST_FACE = 32
+# Moves in a row that gain nothing measurable, after which rounding is going round in circles.
+MOST_IDLE = 8
 
 
 class _State(NamedTuple):
@@ -24,6 +26,7 @@ class _State(NamedTuple):
     solved: Array  # whether the last step reached the minimum of its face
     finished: Array
     steps: Array
+    idle: Array
 
 
 def _face_step(form: Form, free: Array, ridge: Array, residual: Array) -> Array:
@@ -68,7 +71,9 @@ def _solve_lane(
         # Stopping at the first crossing always descends; clipping every crossing is often better.
         reach = jnp.where(crosses, -coef / jnp.where(crosses, step, 1), 1)
         blocked = crosses & (reach <= reach.min())
-        moves = jnp.where(jnp.stack([blocked, crosses]), -coef, jnp.stack([reach.min() * step, step]))
+        moves = jnp.where(
+            jnp.stack([blocked, crosses]), -coef, jnp.stack([reach.min() * step, step])
+        )
         curved = form.curve(moves)
         change = (moves * (residual + (curved + penalty.ridge * moves) / 2)).sum(-1)
         clip = change[1] < change[0]
@@ -82,8 +87,10 @@ def _solve_lane(
         # Damping leaves this much undone, which one more step on the same face removes.
         settled = (form.damping() * step * step).sum() <= target
         # A sole newcomer that is turned back shows that only rounding let it in.
-        idle = state.solved & ~moved & (still_free == support(coef)).all()
-        finished = (solved & ~entering.any() & (settled | state.solved)) | idle
+        refused = state.solved & ~moved & (still_free == support(coef)).all()
+        idle = jnp.where(-change.min() > (noise * abs(coef)).sum(), 0, state.idle + moved)
+        optimal = solved & ~entering.any() & (settled | state.solved)
+        finished = optimal | refused | (idle > MOST_IDLE)
         return _State(
             coef,
             gradient,
@@ -91,11 +98,13 @@ def _solve_lane(
             solved | (state.solved & ~moved),
             finished | ~jnp.isfinite(change[0]),
             state.steps + 1,
+            idle,
         )
 
     gradient = form.gradient(start)
     free = support(start) | violators(start, gradient)
-    first = _State(start, gradient, free, jnp.array(False), jnp.array(False), jnp.int32(0))
+    no, zero = jnp.array(False), jnp.int32(0)
+    first = _State(start, gradient, free, no, no, zero, zero)
     last = lax.while_loop(lambda s: ~s.finished & (s.steps < max_iter), advance, first)
     return last._replace(coef=jnp.where(jnp.isfinite(last.coef).all(), last.coef, start))
 

@@ -58,7 +58,9 @@ def leap(
     bite = eta[..., None] * nodes
     removed = -jnp.expm1(epochs * jnp.log1p(jnp.where(bite < 1, -bite, bite - 2)))
     removed = jnp.where((bite > 1) & (epochs % 2 == 1), 2 - removed, removed)
-    transform = np.cos(np.outer(angle, np.arange(degree))) * np.r_[1, np.full(degree - 1, 2)] / degree
+    transform = (
+        np.cos(np.outer(angle, np.arange(degree))) * np.r_[1, np.full(degree - 1, 2)] / degree
+    )
     move = matmul(matmul(removed / nodes, transform), terms.swapaxes(0, 1))
     end = origin - move.reshape(-1, len(origin))
     return Params(end[:, :-1], end[:, -1])

@@ -88,7 +88,9 @@ def admm(
         point = lax.fori_loop(0, jnp.where(opening, 0, STEPS_PER_CHECK), iterate, point)
         coef = jnp.where(opening, start, penalty.prox(point, step))
         gradient = form.gradient(coef)
-        point = jnp.where(opening, coef + step * (penalty.residual(coef, gradient) - gradient), point)
+        point = jnp.where(
+            opening, coef + step * (penalty.residual(coef, gradient) - gradient), point
+        )
         now = excess(coef, gradient)
         better = (now < least) & (least > 1)
         steps += STEPS_PER_CHECK
@@ -132,5 +134,7 @@ def conjugate_gradient(
     enough = goal[..., None]
     most = jnp.minimum(max_iter, MOST_STEPS)
     state = start, residual, -downhill, size, jnp.int32(0)
-    coef, *_, steps = lax.while_loop(lambda s: (s[3] > enough).any() & (s[4] < most), iterate, state)
+    coef, *_, steps = lax.while_loop(
+        lambda s: (s[3] > enough).any() & (s[4] < most), iterate, state
+    )
     return coef, steps

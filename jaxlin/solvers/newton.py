@@ -28,8 +28,8 @@ FORCING = 1e-3
 SUFFICIENT = 1e-4
 # A float32 Hessian keeps two digits of its smallest eigenvalue up to this condition.
 MOST_FLOAT32_CONDITION = 1e5
-# Passes without a smaller gap, each on a fresh Hessian, after which rounding is the cause.
-MOST_IDLE = 30
+# Passes without progress, each on the lane's own Hessian, after which rounding is the cause.
+MOST_IDLE = 15
 # Steps of the active-set method per Newton step; an unfinished inner solve still descends.
 INNER_STEPS = 1000
 # Polishing the two chosen models leaves this many lanes of a block unfinished.
@@ -76,7 +76,9 @@ class State(NamedTuple):
     factors: iterative.Factors
 
 
-def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Curvature, wanted: Array) -> State:
+def begin(
+    last: Point, trial: Array, trial_gradient: Array | None, curvature: Curvature, wanted: Array
+) -> State:
     """The state of a block that falls back on `last` (folds, 1, ...) if its guess is poor.
 
     Given an estimate of the gradient at `trial`, the first step is taken without a pass.
@@ -88,7 +90,9 @@ def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Cu
     point = Point(*(xp.broadcast_to(part, lanes + part.shape[2:]) for part in last))
     zeros, counts = xp.zeros(lanes, trial.dtype), xp.zeros(lanes, "int32")
     square = curvature.hessian
-    factors = iterative.Factors(square, zeros[:, 0], xp.zeros(square.shape, "float32"), xp.zeros_like(trial[:, 0]))
+    factors = iterative.Factors(
+        square, zeros[:, 0], xp.zeros(square.shape, "float32"), xp.zeros_like(trial[:, 0])
+    )
     no = zeros > 0
     return State(
         point, trial, trial_gradient, zeros + 1, zeros, no, zeros + xp.inf, counts, ~wanted, counts,
@@ -96,11 +100,19 @@ def begin(last: Point, trial: Array, trial_gradient: Array | None, curvature: Cu
     )  # fmt: skip
 
 
-def _refresh(family: Family, blocks: Blocks, setting: Setting, state: State) -> Curvature:
-    """New Hessians, each at the middle unfinished lane of its fold."""
+def _neediest(state: State) -> Array:
+    """Each fold's lane with the shortest steps, or else its middle unfinished one."""
     pending = ~state.done
     middle = (2 * pending.cumsum(1) > pending.sum(1, keepdims=True)).argmax(1)
-    at = where(state.rejected, state.point.coef, state.trial)[jnp.arange(len(middle)), middle]
+    length = jnp.where(pending, state.length, 1)
+    return jnp.where(length.min(1) < 1, length.argmin(1), middle)
+
+
+def _refresh(family: Family, blocks: Blocks, state: State) -> Curvature:
+    """New Hessians, each at the neediest lane of its fold."""
+    pending = ~state.done
+    points = where(state.rejected, state.point.coef, state.trial)
+    at = points[jnp.arange(len(points)), _neediest(state)]
     old = state.curvature
 
     def shared() -> tuple[Array, Array]:
@@ -132,8 +144,12 @@ def _evaluate(
     def few_lanes() -> tuple[Array, ...]:
         fold, alpha = jnp.divmod(jnp.argsort(state.done.ravel())[:FEW_LANES], state.done.shape[1])
         narrow = blocks._replace(share=blocks.share[:, fold])
-        found = passes.evaluate(family, narrow, state.trial[fold, alpha, None], reference[:, fold], slack[fold])
-        return tuple(old.at[fold, alpha].set(new[:, 0]) for old, new in zip(unknown, found, strict=True))
+        found = passes.evaluate(
+            family, narrow, state.trial[fold, alpha, None], reference[:, fold], slack[fold]
+        )
+        return tuple(
+            old.at[fold, alpha].set(new[:, 0]) for old, new in zip(unknown, found, strict=True)
+        )
 
     # On few rows the second pass would cost more to compile than it could save.
     worthwhile = state.done.size > 2 * FEW_LANES and blocks.X.size * blocks.y.shape[1] > 2**17
@@ -176,7 +192,9 @@ def _minimize_model(
     def smooth() -> Array:
         gain = factors.newton_gain(penalty.residual(form.origin, form.slope))
         goal = jnp.where(pending, FORCING * gain / 10, jnp.inf)
-        return iterative.conjugate_gradient(form, factors, penalty, form.origin, goal, INNER_STEPS)[0]
+        return iterative.conjugate_gradient(form, factors, penalty, form.origin, goal, INNER_STEPS)[
+            0
+        ]
 
     def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
         coef, _, rounds, _ = state
@@ -196,9 +214,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     guessing = first & ~jnp.isnan(state.trial_gradient).any()
     null = setting.null[:, None]
 
-    curvature = lax.cond(
-        fresh, lambda: _refresh(family, blocks, setting, state), lambda: state.curvature
-    )
+    curvature = lax.cond(fresh, lambda: _refresh(family, blocks, state), lambda: state.curvature)
     hessian = _regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
     factors = lax.cond(
         fresh | first, lambda: iterative.factorize(hessian, penalty), lambda: state.factors
@@ -228,14 +244,16 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     target, decrement = _minimize_model(form, factors, penalty, solving, aim * null / SAFETY / 10)
     step = jnp.where(solving[..., None], target - origin, 0)
     slope = (form.slope * step).sum(-1) + penalty.change(origin, origin + step)
-    trial = jnp.where((length == 1)[..., None] & solving[..., None], target, origin + length[..., None] * step)
+    trial = jnp.where(
+        (length == 1)[..., None] & solving[..., None], target, origin + length[..., None] * step
+    )
 
     # The true Hessian is at least `ratio` times the model's, which bounds the true decrement.
     gap = decrement / null * jnp.maximum(SAFETY, 4 / ratio)
     measured = accepted & sound & (gap >= 0)
     rate = gap / state.gap
-    idle = jnp.where(measured & (rate < 0.9), 0, state.idle + (fresh & pending))
-    own = fresh & ~curvature.shared & (ratio > 0.999)
+    own = fresh & ~curvature.shared & (jnp.arange(len(path.alpha)) == _neediest(state)[:, None])
+    idle = jnp.where(accepted & (change < -noise), 0, state.idle + own)
     finished = measured & (gap <= aim) & (own | ~setting.exact)
     gap = jnp.where(measured, gap, jnp.where(accepted, jnp.inf, state.gap))
     n_iter = state.n_iter + (pending & ~guessing)
@@ -244,11 +262,13 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
 
     # Replace the Hessian when that is cheaper than the passes that the slowest lane still needs.
     passes_left = jnp.where(rate < 1, jnp.log(aim / gap) / jnp.log(rate), jnp.inf)
-    passes_left = jnp.where(guessing | (state.gap == jnp.inf), 0, passes_left)
+    passes_left = jnp.where(guessing | ((state.gap == jnp.inf) & (n_iter == 1)), 0, passes_left)
     price = 2 + hessian.shape[-1] / (8 * len(path.alpha))
     slow = (~done & (rejected | (passes_left > price))).any() | ~sound
     confirm = (~done & (gap <= aim)).any()
-    shared = curvature.shared & ~confirm & ~(slow & (~sound | (state.iteration > 3) | rejected.any()))
+    shared = (
+        curvature.shared & ~confirm & ~(slow & (~sound | (state.iteration > 3) | rejected.any()))
+    )
     return State(
         point, trial, gradient, length, jnp.where(guessing, 0, slope), rejected, gap, idle, done,
         n_iter, state.iteration + 1, curvature._replace(shared=shared, stale=slow | confirm), factors,

@@ -122,7 +122,7 @@ def solve_root(
     those whose `start` is not already good enough are solved.
     """
     penalty = path.penalty()
-    pending, tol, _, max_iter = request
+    pending, tol, polish, max_iter = request
     form = Root(singular[:, None] * directions, target)
     # Only the penalty varies along a null direction, and damping resolves that.
     curvature = jnp.where(singular > 0, singular**2, damping(directions))
@@ -137,8 +137,8 @@ def solve_root(
         by_penalty = _penalty_gap(penalty, residual, jnp.maximum(objective, 0))
         return jnp.fmin((rotated**2 / curvature).sum(-1) / 2, by_penalty) / null
 
-    pending = pending & ((penalty.l1 > 0).any(-1) | ~(measure(start) <= AIM * tol))
+    pending = pending & ((polish & (penalty.l1 > 0).any(-1)) | ~(measure(start) <= AIM * tol))
     batched = jax.tree.map(lambda part: part[None], form)
-    exact = jnp.zeros(pending.shape, start.dtype)
-    coef, steps = active_set.solve(batched, penalty, start, pending, exact, max_iter)
+    aim = jnp.full(pending.shape, jnp.where(polish, 0, AIM * tol * null))
+    coef, steps = active_set.solve(batched, penalty, start, pending, aim, max_iter)
     return Solution(coef, measure(coef), steps, (1 / curvature).sum()[None])

@@ -35,6 +35,8 @@ def several_steps(
         return table, level - move if intercept else level
 
     predictions = matmul(X, coef.swapaxes(0, 1).reshape(-1, features).T).reshape(ROWS, -1, lanes)
-    moves, level = lax.fori_loop(0, ROWS, step, (predictions, params.intercept.reshape(lanes, -1).T))
+    moves, level = lax.fori_loop(
+        0, ROWS, step, (predictions, params.intercept.reshape(lanes, -1).T)
+    )
     coef = keep.prod(0)[:, None, None] * coef - matmul(moves.transpose(2, 1, 0), X)
     return Params(coef.reshape(params.coef.shape), level.T.reshape(params.intercept.shape))

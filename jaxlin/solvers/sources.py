@@ -54,7 +54,9 @@ class RowSource(NamedTuple):
         def add(index: Array, total: Array) -> Array:
             loss = family.value(blocks.y[index], predictor(coef, blocks.X[index]))
             share = blocks.share[index]
-            return total + jnp.where(share == 0, 0, share * matmul(loss, blocks.weight[index])[:, None])
+            return total + jnp.where(
+                share == 0, 0, share * matmul(loss, blocks.weight[index])[:, None]
+            )
 
         return lax.fori_loop(0, blocks.used, add, jnp.zeros((len(coef), 3), coef.dtype))
 

@@ -72,7 +72,12 @@ def init(rule: Rule, params: Params, eta: Array) -> State:
 
 
 def _steps(
-    plan: Plan, source: Source, numbers: Numbers, batches: Batches | None, state: State, span: tuple[Array, ...]
+    plan: Plan,
+    source: Source,
+    numbers: Numbers,
+    batches: Batches | None,
+    state: State,
+    span: tuple[Array, ...],
 ) -> State:
     """The steps from `start` to `stop` of a call that began at step `first`."""
     first, start, stop = span
@@ -91,20 +96,31 @@ def _steps(
         if batches is None:
             gradient = source.gradient(family, state.params)
         else:
-            X, y, share = (lax.dynamic_index_in_dim(part, index, 0, False, allow_negative_indices=False) for part in batches)
+            X, y, share = (
+                lax.dynamic_index_in_dim(part, index, 0, False, allow_negative_indices=False)
+                for part in batches
+            )
             y = family.encode(y, outputs)
-            gradient = jax.vmap(lambda params: descent.loss_gradient(family, params, X, y, share))(state.params)
-        return jax.vmap(one, (0, 0, 0, 0, None))(state, gradient, numbers.eta, numbers.penalty, index)
+            gradient = jax.vmap(lambda params: descent.loss_gradient(family, params, X, y, share))(
+                state.params
+            )
+        return jax.vmap(one, (0, 0, 0, 0, None))(
+            state, gradient, numbers.eta, numbers.penalty, index
+        )
 
     def several(group: Array, params: Params) -> Params:
         assert batches is not None
         at = start + group * sgd.ROWS
         X, y, share = (lax.dynamic_slice_in_dim(part, at, sgd.ROWS)[:, 0] for part in batches)
         index = at + jnp.arange(sgd.ROWS)
-        rate = jax.vmap(rule.rate, (None, 0, 0))(numbers.eta, origin.max() + index - start, epoch(index))
+        rate = jax.vmap(rule.rate, (None, 0, 0))(
+            numbers.eta, origin.max() + index - start, epoch(index)
+        )
         rate = jnp.where(index[:, None] < stop, rate, 0)
         push, keep = rate * share[:, None], 1 - rate * numbers.penalty.ridge
-        return sgd.several_steps(family, params, X, family.encode(y, outputs), push, keep, rule.fit_intercept)
+        return sgd.several_steps(
+            family, params, X, family.encode(y, outputs), push, keep, rule.fit_intercept
+        )
 
     if plan.fused:
         groups = -((start - stop) // sgd.ROWS)
