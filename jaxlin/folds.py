@@ -16,6 +16,9 @@ class Fold(NamedTuple):
     train: np.ndarray | None = None  # None: every other row. A row may repeat.
     watch: np.ndarray = np.zeros(0, int)  # the rows that early stopping looks at
 
+    def training_size(self, rows: int) -> int:
+        return rows - len(self.test) if self.train is None else len(self.train)
+
     def training_rows(self, rows: int) -> np.ndarray:
         return np.delete(np.arange(rows), self.test) if self.train is None else self.train
 

@@ -131,7 +131,8 @@ def plan(
     descent = None
     if solver is not None:
         has_l1 = any(l1_ratios) and (alphas is None or any(alphas))
-        descent = inputs.descent.grid(solver, axes, problem, schema, has_l1, points * len(folds))
+        rows = max(fold.training_size(problem.rows) for fold in folds)
+        descent = inputs.descent.grid(solver, axes, problem, schema, has_l1, points * len(folds), rows)
         if descent.init is not None and len(axes["degree"].values) > 1:
             raise ValueError("init fits one degree only. Sweep the degrees from zeros.")
     return Study(

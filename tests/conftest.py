@@ -11,6 +11,14 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilation_cache(tmp_path_factory, worker_id):
+    """Lets this run's workers reuse each other's compiled solvers."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+
+
 @pytest.fixture
 def no_compilation():
     @contextmanager

@@ -37,6 +37,9 @@ def test_classifiers_equal_scikit_learn(loss, alpha):
     X, y = table(loss)
     C = 1 / (alpha * ROWS) if alpha else np.inf
     peer = linear_model.LogisticRegression(C=C, solver="newton-cg", tol=1e-13).fit(X, y)
+    if loss == "softmax":  # its unpenalised solution is free to drift from a zero sum
+        peer.coef_ -= peer.coef_.mean(0)
+        peer.intercept_ -= peer.intercept_.mean()
     model = jl.fit(X, y, loss=loss, alpha=alpha)
     assert_allclose(model.coef, peer.coef_.squeeze(), atol=1e-7)
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-7)

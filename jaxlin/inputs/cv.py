@@ -51,5 +51,5 @@ def require_weight(folds: list[Fold], weight: np.ndarray | None) -> None:
             raise ValueError(
                 f"sample_weight is zero in every training row of fold {index}. Change cv."
             )
-    if folds and not any(counted[fold.test].any() for fold in folds):
+    if len(folds) > 1 and not any(counted[fold.test].any() for fold in folds):
         raise ValueError("sample_weight is zero in every held-out row. Change cv.")

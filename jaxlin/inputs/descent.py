@@ -92,9 +92,9 @@ def _start(
 
 
 def grid(
-    solver: Any, axes: dict[str, Axis], problem: Problem, schema: Schema, has_l1: bool, lanes: int
+    solver: Any, axes: dict[str, Axis], problem: Problem, schema: Schema, has_l1: bool, lanes: int, rows: int
 ) -> Grid:
-    """`lanes` counts the lanes of the whole call, folds included."""
+    """`lanes` counts the lanes of the whole call, folds included; `rows` its largest training set."""
     pairs = product(axes["schedule"].values, axes["optimizer"].values)
     rules = [rule(solver, *pair, problem.fit_intercept, has_l1) for pair in pairs]
     epochs = settings.count(solver.epochs, "epochs", 0)
@@ -105,7 +105,7 @@ def grid(
     )
     sizes = axes["batch_size"].values
     steps = (
-        max(-(-problem.rows // (size or problem.rows)) for size in sizes) if record == "step" else 1
+        max(-(-rows // (size or rows)) for size in sizes) if record == "step" else 1
     )
     times = 1 + epochs * steps
     coef_bytes = 8 * lanes * times * problem.outputs * (problem.features + 1)
