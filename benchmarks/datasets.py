@@ -29,6 +29,10 @@ def synthetic(rows: int, features: int, loss: str = "squared", seed: int = 0) ->
     return X, signal[:, 0] + rng.normal(size=rows)
 
 
+def fold_ids(rows: int, folds: int) -> np.ndarray:
+    return np.random.default_rng(1).permutation(rows) % folds
+
+
 def hitters(folder: Path) -> Table:
     table = pd.read_csv(folder / "islr" / "Hitters.csv").dropna()
     X = pd.get_dummies(table.drop(columns="Salary"), drop_first=True)

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,6 +13,13 @@ from threadpoolctl import threadpool_limits
 CORES = os.cpu_count() or 1
 # A call this slow is timed once: warming up changes little, and repeats would take minutes.
 SLOW_SECONDS = 4
+
+
+class Workload(NamedTuple):
+    call: Callable[[], Any]
+    # The worst lane's excess over its optimum, or else the distance from an independent answer.
+    error: Callable[[], float]
+    peers: dict[str, Callable[[], float | None]]
 
 
 def seconds(call: Callable[[], Any]) -> float:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import optax
@@ -12,21 +11,10 @@ from sklearn import linear_model
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxlin as jl
-from benchmarks import datasets, loops, peers
-from benchmarks.datasets import synthetic
+from benchmarks import datasets, loops, peers, selection
+from benchmarks.datasets import fold_ids, synthetic
 from benchmarks.reference import Reference, worst_excess
-from benchmarks.timing import best_threads, warm_seconds
-
-
-class Workload(NamedTuple):
-    call: Callable[[], Any]
-    # The worst lane's excess over its optimum; for descent, its distance from a plain loop.
-    error: Callable[[], float]
-    peers: dict[str, Callable[[], float | None]]
-
-
-def fold_ids(rows, folds):
-    return np.random.default_rng(1).permutation(rows) % folds
+from benchmarks.timing import Workload, best_threads, warm_seconds
 
 
 def path(table, folds, alpha="auto", loss="squared", l1_ratio=0.0, standardize=False, degree=1):
@@ -57,9 +45,16 @@ def batch_descent():
         jl.sweep, X, y, cv=ids, alpha=alphas, solver=jl.GradientDescent(etas, epochs=500)
     )
     grid = X, y, ids, alphas, etas, 500
+
+    def error():
+        result, expected = call(), loops.batched_sweep(*grid)
+        diverged = result.status == jl.Status.DIVERGED
+        assert not (expected[diverged] < y.var()).any()
+        return abs(result.scores / expected - 1)[~diverged].max()
+
     return Workload(
         call,
-        lambda: abs(call().scores / loops.batched_sweep(*grid) - 1).max(),
+        error,
         {
             "NumPy, batched": lambda: best_threads(
                 lambda _: loops.batched_sweep(*grid), jobs=False
@@ -151,6 +146,7 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
         ),
         "fit, SGD": one_sgd_fit,
     }
+    rows |= selection.WORKLOADS
     for size, shape in {"tiny": (100, 2), "large": (100_000, 100)}.items():
         rows[f"fit, least squares, {size}"] = partial(one_fit, *shape)
         rows[f"fit, ridge, {size}"] = partial(one_fit, *shape, alpha=0.01)

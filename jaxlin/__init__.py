@@ -1,9 +1,19 @@
 """Linear models in JAX, with whole hyperparameter grids cross-validated in one call."""
 
-from jaxlin import descent
+from jaxlin import descent, metrics
+from jaxlin.comparison import cross_validate
+from jaxlin.curves import bias_variance, learning_curve
 from jaxlin.descent import GradientDescent
+from jaxlin.discriminant import lda, qda
 from jaxlin.history import History
 from jaxlin.model import Model
+from jaxlin.preprocessing import (
+    min_max_scaler,
+    polynomial_features,
+    polynomial_names,
+    split,
+    standard_scaler,
+)
 from jaxlin.pure import gradient, objective
 from jaxlin.result import Sweep
 from jaxlin.solvers.descent import Params, State
@@ -19,9 +29,20 @@ __all__ = [
     "State",
     "Status",
     "Sweep",
+    "bias_variance",
+    "cross_validate",
     "descent",
     "fit",
     "gradient",
+    "lda",
+    "learning_curve",
+    "metrics",
+    "min_max_scaler",
     "objective",
+    "polynomial_features",
+    "polynomial_names",
+    "qda",
+    "split",
+    "standard_scaler",
     "sweep",
 ]

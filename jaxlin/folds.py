@@ -7,9 +7,6 @@ import numpy as np
 
 from jaxlin.arrays import even_size
 
-# Overlapping folds cut the rows into up to 3**folds cells, so few of them share a batch.
-MOST_OVERLAPPING = 3
-
 
 class Fold(NamedTuple):
     test: np.ndarray
@@ -31,7 +28,7 @@ class Batch(NamedTuple):
 
     folds: Sequence[Fold]
     cell: np.ndarray  # (rows,)
-    train: np.ndarray  # (folds, cells): how often the cell is in the training set
+    train: np.ndarray  # (folds, cells): how much the cell counts in the training set
     test: np.ndarray  # (folds, cells)
     watch: np.ndarray  # (folds, cells)
 
@@ -44,28 +41,62 @@ def _disjoint_batch(folds: Sequence[Fold], rows: int) -> Batch:
     return Batch(folds, cell, 1 - test, test, 0 * test)
 
 
-def _overlapping_batch(folds: Sequence[Fold], rows: int) -> Batch:
-    sets = [fold.training_rows(rows) for fold in folds] + [fold.test for fold in folds]
-    sets += [fold.watch for fold in folds]
-    counts = np.array([np.bincount(members, minlength=rows) for members in sets])
-    pattern = np.ravel_multi_index(tuple(counts), tuple(counts.max(1) + 1))
-    _, first, cell = np.unique(pattern, return_index=True, return_inverse=True)
-    return Batch(folds, cell, *np.split(counts[:, first].astype(float), 3))
+def _refined(cell: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Cells cut further by a small whole number per row, and renumbered from zero."""
+    pattern = cell * (int(part.max()) + 1) + part
+    return (np.cumsum(np.bincount(pattern) > 0) - 1)[pattern]
 
 
-def batches(folds: Sequence[Fold], rows: int, most: int) -> Iterator[Batch]:
+def _overlapping_batch(folds: Sequence[Fold], rows: int, most_cells: int) -> Batch:
+    """As many of `folds` as make at most `most_cells` cells, and at least one."""
+    cell = np.zeros(rows, np.intp)
+    counts: list[list[np.ndarray]] = []
+    for fold in folds:
+        sets = [
+            np.bincount(part, minlength=rows)
+            for part in (fold.training_rows(rows), fold.test, fold.watch)
+        ]
+        finer = _refined(cell, np.ravel_multi_index(sets, [part.max() + 1 for part in sets]))
+        if counts and finer.max() >= most_cells:
+            break
+        cell = finer
+        counts.append(sets)
+    member = np.empty(cell.max() + 1, np.intp)
+    member[cell] = np.arange(rows)
+    train, test, watch = np.array(
+        [[part[member] for part in sets] for sets in counts], float
+    ).swapaxes(0, 1)
+    return Batch(folds[: len(counts)], cell.astype(np.uint16), train, test, watch)
+
+
+def batches(folds: Sequence[Fold], rows: int, most: int, most_cells: int = 0) -> Iterator[Batch]:
     """The folds in order, at most `most` to a batch."""
     size, start = even_size(len(folds), most), 0
     while start < len(folds):
-        taken, stop = np.zeros(rows, bool), start
-        for fold in folds[start : start + size]:
+        next_folds, taken = folds[start : start + size], np.zeros(rows, bool)
+        for fold in next_folds:
             if fold.train is not None or taken[fold.test].any():
+                batch = _overlapping_batch(next_folds, rows, most_cells)
                 break
             taken[fold.test] = True
-            stop += 1
-        if stop > start:
-            yield _disjoint_batch(folds[start:stop], rows)
         else:
-            stop = start + min(size, MOST_OVERLAPPING)
-            yield _overlapping_batch(folds[start:stop], rows)
-        start = stop
+            batch = _disjoint_batch(next_folds, rows)
+        yield batch
+        start += len(batch.folds)
+
+
+def by_class(
+    batch: Batch, codes: np.ndarray, weight: np.ndarray | None, class_weight: np.ndarray | str
+) -> Batch:
+    """With cells of one class each, which count in training by their class's weight."""
+    cell = _refined(batch.cell.astype(np.intp), codes.astype(np.intp))
+    member = np.empty(cell.max() + 1, np.intp)
+    member[cell] = np.arange(len(cell))
+    train, test, watch = (part[:, batch.cell[member]] for part in batch[2:])
+    code = codes[member].astype(np.intp)
+    if isinstance(class_weight, str):
+        totals = (train * np.bincount(cell, weight)) @ (code[:, None] == code)
+        factor = 1 / np.where(totals > 0, totals, np.inf)
+    else:
+        factor = class_weight[code]
+    return Batch(batch.folds, cell, train * factor, test, watch * factor)

@@ -11,6 +11,14 @@ import numpy as np
 from jaxlin.arrays import Array, namespace
 
 
+def pair_positions(outputs: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix lies in its upper triangle."""
+    first, second = np.triu_indices(outputs)
+    position = np.zeros((outputs, outputs), int)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    return position
+
+
 @dataclass(frozen=True)
 class Family:
     """A smooth convex loss whose derivative is `mean(z) - y`."""
@@ -18,6 +26,7 @@ class Family:
     name: ClassVar[str]
     scoring: ClassVar[str]
     classifies: ClassVar[bool] = False
+    per_class: ClassVar[bool] = False  # one output for each class
     # True when adding one number to every output changes nothing.
     shift_invariant: ClassVar[bool] = False
     # The largest second derivative, which sets the stable step of gradient descent.
@@ -51,16 +60,26 @@ class Family:
         """
         return namespace(z).zeros_like(z[..., 0, :])
 
-    def outputs(self, n_classes: int) -> int:
-        return 1
+    def surprise(self, y: Array, z: Array) -> Array:
+        """Minus the log of the probability that a classifier gives the true class."""
+        return self.value(y, z)
 
     def encode(self, y: Array, outputs: int) -> Array:
-        """Targets or class codes of shape (rows,), as (outputs, rows)."""
-        return y[None]
+        """Targets or class codes of shape (..., rows), as (..., outputs, rows)."""
+        y = y[..., None, :]
+        return (y == np.arange(outputs)[:, None]).astype(y.dtype) if self.per_class else y
 
     def predict(self, z: Array) -> Array:
-        """What a metric gets: shape (..., rows), or (..., rows, classes) with many classes."""
+        """The mean of a single output, shape (..., rows)."""
         return self.mean(z)[..., 0, :]
+
+    def probabilities(self, z: Array) -> Array:
+        """A classifier's, shape (..., rows, classes)."""
+        raise NotImplementedError
+
+    def codes(self, z: Array) -> Array:
+        """A classifier's likeliest class, shape (..., rows)."""
+        return z.argmax(-2) if self.per_class else (z[..., 0, :] > 0).astype(int)
 
 
 @dataclass(frozen=True)
@@ -115,12 +134,16 @@ class Logistic(Family):
         side = 2 * y - 1
         return (self.mean(side * z) * side * move).max(-2)
 
+    def probabilities(self, z: Array) -> Array:
+        return namespace(z).stack([self.predict(-z), self.predict(z)], axis=-1)
+
 
 @dataclass(frozen=True)
 class Softmax(Family):
     name = "softmax"
     scoring = "log_loss"
     classifies = True
+    per_class = True
     shift_invariant = True
     max_curvature = 0.5
 
@@ -152,14 +175,28 @@ class Softmax(Family):
     def shrinkage(self, y: Array, z: Array, move: Array) -> Array:
         return ((1 - y) * ((self.mean(z) * move).sum(-2, keepdims=True) - move)).max(-2)
 
-    def outputs(self, n_classes: int) -> int:
-        return n_classes
-
-    def encode(self, y: Array, outputs: int) -> Array:
-        return (y == np.arange(outputs)[:, None]).astype(y.dtype)
-
-    def predict(self, z: Array) -> Array:
+    def probabilities(self, z: Array) -> Array:
         return self.mean(z).swapaxes(-1, -2)
 
 
-FAMILIES: dict[str, Family] = {family.name: family for family in (Squared(), Logistic(), Softmax())}
+@dataclass(frozen=True)
+class OneVsAll(Logistic):
+    """The sum of one logistic loss per class. Its probabilities are normalised."""
+
+    name = "one_vs_all"
+    per_class = True
+
+    def hessian(self, y: Array, z: Array) -> Array:
+        first, second = np.triu_indices(len(z))
+        return self.curvature(y, z)[first] * (first == second)[:, None]
+
+    def surprise(self, y: Array, z: Array) -> Array:
+        return Softmax().value(y, -namespace(z).logaddexp(0, -z))
+
+    def probabilities(self, z: Array) -> Array:
+        return Softmax().probabilities(-namespace(z).logaddexp(0, -z))
+
+
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (Squared(), Logistic(), Softmax(), OneVsAll())
+}

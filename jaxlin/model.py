@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.arrays import Array, chunks, is_traced, matmul, namespace
-from jaxlin.inputs import settings, tables
+from jaxlin.arrays import Array, is_traced, matmul
+from jaxlin.inputs import tables
 from jaxlin.inputs.problem import Schema, expanded
-from jaxlin.losses import Logistic
+from jaxlin.predictor import Predictor
 from jaxlin.status import Status
 
 # Rows are widened and expanded this many values at a time.
@@ -26,7 +26,7 @@ def status_counts(status: Array) -> str:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Predictor):
     """An immutable pytree. It may carry leading batch axes, which `model[i, j]` indexes.
 
     `coef` has shape (features,), or (classes, features) with many classes, and like `intercept` is
@@ -41,16 +41,6 @@ class Model:
     history: Any
     state: Any
     schema: Schema = field(metadata={"static": True})
-
-    @property
-    def classes(self) -> np.ndarray | None:
-        """The sorted labels of a classifier."""
-        return self.schema.classes
-
-    @property
-    def feature_names(self) -> tables.Names:
-        """The columns of the DataFrame that was fitted."""
-        return self.schema.names
 
     @property
     def degree(self) -> int:
@@ -82,71 +72,20 @@ class Model:
         return jax.tree.map(select, self)
 
     def _predictor(self, X: Any) -> Array:
-        """Shape (*batch, outputs, rows): float64 NumPy unless something is traced."""
         schema = self.schema
         rows = tables.matching_table(X, schema.names, schema.features)
-        coef = self.coef.reshape(-1, self.coef.shape[-1])
-        intercept = self.intercept.reshape(-1, 1)
+        coef, intercept = self.coef.reshape(-1, self.coef.shape[-1]), self.intercept.reshape(-1, 1)
+
+        def score(rows: Array) -> Array:
+            return matmul(coef, expanded(rows, schema.degree).T) + intercept
+
         if is_traced(rows, coef, intercept):
-            z = matmul(jnp.asarray(coef), expanded(jnp.asarray(rows), schema.degree).T) + intercept
+            z = score(jnp.asarray(rows))
         else:
-            coef, z = np.asarray(coef, float), np.empty((len(coef), len(rows)))
-            ready = rows.dtype == float and schema.degree == 1
-            with np.errstate(over="ignore", invalid="ignore"):
-                for part in chunks(
-                    len(rows), len(rows) if ready else PIECE_VALUES // coef.shape[1]
-                ):
-                    np.matmul(coef, expanded(rows[part], schema.degree).T, out=z[:, part])
-                z += np.asarray(intercept)
-            # A bad value shows in its prediction, so clean input needs no pass of its own.
-            if not np.isfinite(z[:1]).all():
-                tables.require_finite(rows, "X", schema.names)
-        outputs = self.coef.shape[-2] if self._many_outputs else 1
+            coef, intercept = np.asarray(coef, float), np.asarray(intercept, float)
+            z = self._in_pieces(rows, len(coef), PIECE_VALUES // max(coef.shape), score)
+        outputs = self.coef.shape[-2] if schema.family.per_class else 1
         return z.reshape(*self.shape, outputs, len(rows))
-
-    @property
-    def _many_outputs(self) -> bool:
-        return self.coef.ndim > len(self.shape) + 1
-
-    def decision_function(self, X: Any) -> Array:
-        """`X @ coef + intercept`, of shape (*batch, rows) or (*batch, rows, classes)."""
-        z = self._predictor(X)
-        return tables.like_input(z.swapaxes(-1, -2) if self._many_outputs else z[..., 0, :], X)
-
-    def predict_proba(self, X: Any) -> Array:
-        """Shape (*batch, rows, classes), the columns in the order of `classes`."""
-        family = self.schema.family
-        if not family.classifies:
-            raise TypeError(f'loss="{family.name}" gives no probabilities. Use predict.')
-        z = self._predictor(X)
-        if self._many_outputs:
-            return tables.like_input(family.predict(z), X)
-        return tables.like_input(namespace(z).stack([family.predict(-z), family.predict(z)], -1), X)
-
-    def predict(self, X: Any, *, threshold: Any = None) -> Array:
-        """Values or labels, of shape (*batch, rows).
-
-        A logistic model predicts `classes[1]` where its probability is above `threshold` (a half).
-        """
-        family, classes = self.schema.family, self.classes
-        if threshold is not None and not isinstance(family, Logistic):
-            raise ValueError(f'threshold applies to loss="logistic", not to loss="{family.name}".')
-        z = self._predictor(X)
-        if classes is None:
-            return tables.like_input(family.predict(z), X)
-        if self._many_outputs:
-            codes = z.argmax(-2)
-        elif threshold is None:
-            codes = (z[..., 0, :] > 0).astype(int)
-        else:
-            cut = (
-                threshold if is_traced(threshold) else settings.number(threshold, "threshold", 0, 1)
-            )
-            codes = (family.predict(z) > cut).astype(int)
-        if not is_traced(codes):
-            return tables.like_input(classes[codes], X)
-        # JAX arrays cannot hold text, so traced predictions of such labels are positions in `classes`.
-        return jnp.asarray(classes)[codes] if classes.dtype.kind in "biuf" else codes
 
     def __repr__(self) -> str:
         schema = self.schema

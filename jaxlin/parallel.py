@@ -63,7 +63,7 @@ def run(function: Callable[[Item], Result], items: Sequence[Item], work: float) 
     """`[function(item) for item in items]`. `work` estimates its multiply-adds."""
     if min(len(items), WORKERS) < 2 or work < LEAST_WORK or hasattr(_task, "abandoned"):
         return [function(item) for item in items]
-    abandoned, device = threading.Event(), jax.config.jax_default_device
+    abandoned, device = threading.Event(), jax.default_device.value
 
     def task(item: Item) -> Result:
         _task.abandoned = abandoned

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxlin.inputs.settings import Axis
 from jaxlin.problem import Problem
 from jaxlin.study import Study
 
-MOST_RESULT_BYTES = 8 * 2**30
+MOST_RESULT_BYTES = 4 * 2**30
 
 
 def _alpha_axis(alpha: Any) -> Axis:
@@ -33,7 +34,7 @@ def _with_validation(
     folds: list[Fold],
     validation: Any,
     solver: Any,
-    sweeping: bool,
+    holds_out: bool,
     carve: Any,
 ) -> tuple[Problem, list[Fold]]:
     """`folds` ends with the one that trains on all rows."""
@@ -46,12 +47,12 @@ def _with_validation(
             )
         return problem, folds
     fraction = inputs.validation.is_fraction(validation)
-    scored = sweeping and len(folds) == 1 and not fraction
+    scored = holds_out and not fraction
     watched = patient or (solver is not None and solver.record is not None)
     if not scored and not watched:
         raise ValueError(
-            "validation would go unused: only GradientDescent with patience= or record= watches it. "
-            "To score on it, call sweep with cv=None and validation=(X, y)."
+            "validation would go unused: only GradientDescent with patience= or record= watches "
+            "it. To score on it, call sweep with cv=None and validation=(X, y)."
         )
     if fraction:
         return problem, carve(folds, fraction=validation)
@@ -61,29 +62,64 @@ def _with_validation(
         folds = [folds[0]._replace(test=folds[0].watch), *folds]
     if scored and patient:
         warnings.warn(
-            "With cv=None the validation rows both stop the descent and score it, so the scores are "
-            "optimistic. Pass cv= to score on rows that early stopping never sees.",
+            "With cv=None the validation rows both stop the descent and score it, so the scores "
+            "are optimistic. Pass cv= to score on rows that early stopping never sees.",
             stacklevel=4,
         )
     return problem, folds
+
+
+def _shortcut(cv: Any, problem: Problem, axes: dict[str, Axis], needs_refits: bool) -> str | None:
+    """Whether rows can be left out by formula."""
+    if not isinstance(cv, str) or problem.rows < 2:
+        return None
+    if cv == "alo" and needs_refits:
+        raise ValueError(
+            'cv="alo" has no fold models, so it cannot serve gradient descent, groups, validation, '
+            'training scores or refits. Use cv="loo" or a number of folds.'
+        )
+    equal = problem.weight is None or np.ptp(problem.weight) == 0
+    ridge = not problem.family.classifies and not _has_l1(axes) and not problem.standardize
+    return cv if cv == "alo" or (cv == "loo" and ridge and equal and not needs_refits) else None
+
+
+def _has_l1(axes: dict[str, Axis]) -> bool:
+    alphas = axes["alpha"].values
+    return any(axes["l1_ratio"].values) and (alphas is None or any(alphas))
+
+
+def _require_room(problem: Problem, points: int, folds: int, shortcut: str | None) -> None:
+    values = folds * (problem.outputs * (problem.features + 1) + 5)
+    size = 8 * points * (values + bool(shortcut) * problem.rows * (problem.outputs + 1))
+    if size > MOST_RESULT_BYTES:
+        raise ValueError(
+            f"The results of {points:,} grid points on these folds need {size / 2**30:,.1f} GiB of "
+            f"memory, past the limit of {MOST_RESULT_BYTES >> 30} GiB. Use a smaller grid or fewer folds."
+        )
 
 
 def plan(
     X: Any,
     y: Any,
     *,
-    sweeping: bool,
+    sweeping: bool = False,
+    scored: bool = False,
+    scores_training: bool = False,
+    keeps_folds: bool = False,
+    refits: Callable[[Problem, list[Fold]], list[Fold]] | None = None,
     cv: Any = None,
+    groups: Any = None,
     seed: Any = 0,
-    alpha: Any,
-    l1_ratio: Any,
-    degree: Any,
-    solver: Any,
-    validation: Any,
-    tol: Any,
-    max_iter: Any,
+    alpha: Any = 0.0,
+    l1_ratio: Any = 0.0,
+    degree: Any = 1,
+    solver: Any = None,
+    validation: Any = None,
+    tol: Any = None,
+    max_iter: Any = None,
     **data_options: Any,
 ) -> Study:
+    """`sweeping` allows axes, and `scored` a hold-out set. `refits` turns the folds into others."""
     if solver is not None and not isinstance(solver, GradientDescent):
         raise TypeError(f"solver must be None or jl.GradientDescent(...), not {solver!r}.")
     if solver is not None and max_iter is not None:
@@ -106,33 +142,32 @@ def plan(
             f"fit takes one value of {next(iter(swept))}. To try several, call jl.sweep."
         )
 
-    strata = problem.y if problem.family.classifies else None
-    folds = inputs.cv.resolve(cv, X, problem.rows, strata, settings.count(seed, "seed", 0))
+    given_rows, strata = problem.rows, problem.y if problem.family.classifies else None
+    groups, seed = inputs.cv.group_codes(groups, given_rows, X), settings.count(seed, "seed", 0)
+    beyond_formula = any(given is not None for given in (solver, groups, validation, refits))
+    shortcut = _shortcut(cv, problem, axes, beyond_formula or keeps_folds or scores_training)
+    folds = [] if shortcut else inputs.cv.resolve(cv, X, y, given_rows, strata, groups, seed)
     carve = partial(
         inputs.validation.carve,
-        rows=problem.rows,
+        rows=given_rows,
         seed=axes.get("seed", Axis([0])).values[0],
         strata=strata,
-        groups=None,
+        groups=groups,
     )
     problem, folds = _with_validation(
-        problem, schema, [*folds, ALL_ROWS], validation, solver, sweeping, carve
+        problem, schema, [*folds, ALL_ROWS], validation, solver, scored and cv is None, carve
     )
+    folds = folds if refits is None else refits(problem, folds)
     inputs.cv.require_weight(folds, problem.weight)
 
     points = math.prod(map(len, swept.values()))
-    size = 8 * points * (problem.outputs * (problem.features + 1) + 5) * len(folds)
-    if size > MOST_RESULT_BYTES:
-        raise ValueError(
-            f"{points:,} grid points on {len(folds) - 1} folds need {size / 2**30:,.1f} GiB for their results, "
-            f"past the limit of {MOST_RESULT_BYTES >> 30} GiB. Use a smaller grid or fewer folds."
-        )
-    alphas, l1_ratios = axes["alpha"].values, axes["l1_ratio"].values
-    descent = None
+    _require_room(problem, points, len(folds), shortcut)
+    alphas, descent = axes["alpha"].values, None
     if solver is not None:
-        has_l1 = any(l1_ratios) and (alphas is None or any(alphas))
         rows = max(fold.training_size(problem.rows) for fold in folds)
-        descent = inputs.descent.grid(solver, axes, problem, schema, has_l1, points * len(folds), rows)
+        descent = inputs.descent.grid(
+            solver, axes, problem, schema, _has_l1(axes), points * len(folds), rows
+        )
         if descent.init is not None and len(axes["degree"].values) > 1:
             raise ValueError("init fits one degree only. Sweep the degrees from zeros.")
     return Study(
@@ -141,9 +176,12 @@ def plan(
         folds=folds,
         axes=swept,
         degrees=axes["degree"].values,
-        l1_ratios=l1_ratios,
+        l1_ratios=axes["l1_ratio"].values,
         alphas=None if alphas is None else np.array(alphas),
         descent=descent,
         tol=None if tol is None else settings.number(tol, "tol", above=True),
         max_iter=None if max_iter is None else settings.count(max_iter, "max_iter"),
+        given_rows=given_rows,
+        scores_training=scores_training,
+        shortcut=shortcut,
     )

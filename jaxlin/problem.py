@@ -19,6 +19,13 @@ class Problem:
     penalty_factor: np.ndarray  # (features,)
     # (features,): X is the user's columns over these powers of two, so that squares stay in range.
     unit: np.ndarray
+    # (classes,), or "balanced": measured on each training set. It weighs the fit, not the scores.
+    class_weight: np.ndarray | str | None = None
+
+    @classmethod
+    def of_targets(cls, y: np.ndarray, family: Family, outputs: int) -> "Problem":
+        """With no features, for scoring predictions that were made elsewhere."""
+        return cls(np.empty((len(y), 0)), y, None, family, outputs, False, True, *np.empty((2, 0)))
 
     @property
     def rows(self) -> int:

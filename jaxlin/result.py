@@ -8,7 +8,10 @@ import numpy as np
 
 from jaxlin.arrays import Array
 from jaxlin.history import History
+from jaxlin.inputs import settings, tables
 from jaxlin.model import Model, status_counts
+from jaxlin.predictor import METHODS
+from jaxlin.status import Status, worst
 
 # The repr lists this many of the best grid points.
 SHOWN_POINTS = 5
@@ -17,6 +20,16 @@ SHOWN_POINTS = 5
 class Choice(NamedTuple):
     point: Array  # the position in the flattened grid
     model: Model
+
+
+class HeldOut(NamedTuple):
+    """The best point's fold models, and the rows that each did not see."""
+
+    models: Model  # (folds,)
+    rows: Array  # every fold's test rows, one fold after another
+    ends: Array  # (folds,): where each fold's rows end
+    shift: Array  # (outputs, rows): with no refits, what leaving a row out adds to its z
+    table_rows: Array
 
 
 def _label(value: Any) -> str:
@@ -38,14 +51,25 @@ class Sweep:
     """Per lane, shape `(*axes, folds)`, as are `gap`. With no folds, those of `models`."""
     gap: Array
     history: History | None
-    scores: Array = None
-    """Per lane, on its held-out rows. NaN for a lane that diverged."""
-    mean_score: Array = None
-    """Shape `axes`. Folds count by their held-out weight."""
+    all_scores: dict[str, Array] | None = None
+    """For each metric, each lane's score on its held-out rows. NaN for a lane that diverged."""
+    all_mean_scores: dict[str, Array] | None = None
+    train_scores: Array = None
     score_se: Array = None
     fold_models: Model | None = None
     choices: tuple[Choice, Choice] | None = None
     """The best point, and the one-standard-error rule's."""
+    held_out: HeldOut | None = None
+
+    @property
+    def scores(self) -> Array:
+        """The deciding metric's, shape `(*axes, folds)`. None with no folds."""
+        return self.all_scores and self.all_scores[self.scoring]
+
+    @property
+    def mean_score(self) -> Array:
+        """Shape `axes`. Folds count by their held-out weight."""
+        return self.all_mean_scores and self.all_mean_scores[self.scoring]
 
     def _choice(self, one_se: bool) -> Choice:
         if self.scores is None:
@@ -71,6 +95,55 @@ class Sweep:
     def best_model(self, one_se: bool = False) -> Model:
         """The model of `best_params`, fitted on all rows."""
         return self._choice(one_se).model
+
+    def held_out_predictions(self, X: Any, method: str = "predict") -> Array:
+        """Each row's prediction, at the best point, by the model that did not see it.
+
+        `X` is the table that was swept, or the hold-out set. `method` may also be "predict_proba"
+        or "decision_function". A row tested several times gets its mean score, one never tested NaN.
+        """
+        self._choice(False)
+        assert self.held_out is not None
+        models, rows, ends, shift, count = jax.device_get(self.held_out)
+        schema, finish = models.schema, METHODS[settings.choice(method, "method", METHODS)]
+        table = tables.matching_table(X, schema.names, schema.features)
+        if len(table) != count:
+            raise ValueError(f"X has {len(table)} rows, but the folds were cut from {count}.")
+        parts = zip(models, np.split(rows, ends[:-1]), strict=True)
+        z = np.concatenate([model._predictor(table[part]) for model, part in parts], axis=-1)
+        times = np.bincount(rows, minlength=count)
+        if method == "predict" and schema.labels is not None and not times.all():
+            raise ValueError(
+                'Some rows were never held out, so they have no label. Pass method="predict_proba".'
+            )
+        z = np.array([np.bincount(rows, line, count) for line in z]) / np.where(
+            times, times, np.nan
+        )
+        return tables.like_input(finish(schema, z if shift is None else z + shift), X)  # type: ignore[operator]
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with one row per grid point. `status` is that of its worst lane."""
+        import pandas as pd
+
+        points = int(np.prod(self.models.shape))
+        index = np.indices(self.models.shape).reshape(-1, points)
+        columns = {
+            name: values[at] for (name, values), at in zip(self.axes.items(), index, strict=True)
+        }
+        if self.all_mean_scores is not None:
+            columns |= {"mean_score": self.mean_score, "score_se": self.score_se}
+            columns |= {
+                f"mean_{name}": mean
+                for name, mean in self.all_mean_scores.items()
+                if name != self.scoring
+            }
+        if self.train_scores is not None:
+            columns["mean_train_score"] = np.mean(self.train_scores, -1)
+        codes = np.column_stack(
+            [np.reshape(self.status, (points, -1)), np.ravel(self.models.status)]
+        )
+        columns["status"] = np.array([Status(code).name for code in worst(codes, 1)])
+        return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()})
 
     def __repr__(self) -> str:
         grid = (

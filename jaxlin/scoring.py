@@ -1,41 +1,18 @@
 """Scores lanes on sets of rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.arrays import EPS, Array, chunks
-from jaxlin.losses import Family
+from jaxlin import parallel
+from jaxlin.arrays import Array, chunks, even_size
+from jaxlin.engine.lanes import padded
 from jaxlin.problem import Problem
+from jaxlin.scorers import Scorer
 
 # Predictions are scored this many at a time, which keeps them in cache.
 PIECE_VALUES = 2**16
 MOST_PREDICTIONS = 2**22
-
-
-class Scorer(NamedTuple):
-    name: str
-    # Maps the family, y (rows,), z (lanes, outputs, rows) and weights (rows,) to (lanes,).
-    score: Callable[[Family, Array, Array, Array], Array]
-    higher_is_better: bool = False
-    # Maps the mean loss to the score, where that determines it.
-    from_loss: Callable[[Array], Array] | None = None
-
-
-def _mse(family: Family, y: Array, z: Array, weight: Array) -> Array:
-    return (family.predict(z) - y) ** 2 @ weight / weight.sum()
-
-
-def _log_loss(family: Family, y: Array, z: Array, weight: Array) -> Array:
-    losses = family.value(family.encode(y, z.shape[-2]), z)
-    return np.minimum(losses, -np.log(EPS)) @ weight / weight.sum()
-
-
-SCORERS = {
-    "mse": Scorer("mse", _mse, from_loss=lambda loss: 2 * loss),
-    "log_loss": Scorer("log_loss", _log_loss),
-}
 
 
 def predictor(problem: Problem, rows: Array, coef: Array, intercept: Array) -> Array:
@@ -48,27 +25,69 @@ def predictor(problem: Problem, rows: Array, coef: Array, intercept: Array) -> A
     return z.reshape(len(coef), problem.outputs, len(rows))
 
 
-def score_predictions(problem: Problem, scorer: Scorer, rows: Array, z: Array) -> Array:
-    y, weight = problem.y[rows], problem.weights(rows)
-    parts = chunks(len(z), PIECE_VALUES // z[0].size)
-    return np.concatenate([scorer.score(problem.family, y, z[part], weight) for part in parts])
+def _in_pieces(function: Callable[[Array], Array], z: Array) -> Array:
+    """Equal pieces, so that a user's compiled metric meets one shape."""
+    size = even_size(len(z), PIECE_VALUES // z[0].size)
+    pieces = (
+        z[part] if part.stop - part.start == size else padded(z[part], size)
+        for part in chunks(len(z), size)
+    )
+    return np.concatenate(list(map(function, pieces)))[: len(z)]
 
 
-def score(
+def score_rows(
+    problem: Problem,
+    scorers: list[Scorer],
+    rows: Array,
+    lanes: int,
+    predict: Callable[[Array], Array],
+) -> Array:
+    """Shape (scorers, lanes); NaN where undefined. `predict(lanes)` gives their z on `rows`."""
+    scores = np.full((len(scorers), lanes), np.nan)
+    counted = slice(None) if problem.weight is None else problem.weight[rows] > 0
+    y, weight = problem.y[rows][counted], problem.weights(rows)[counted]
+    if not len(y):
+        return scores
+    varied = True
+    if any(scorer.needs_variety for scorer in scorers):
+        varied = len(np.unique(y)) >= max(problem.outputs, 2)
+    for part in chunks(lanes, even_size(lanes, MOST_PREDICTIONS // (len(rows) * problem.outputs))):
+        parallel.checkpoint()
+        z = predict(np.arange(part.start, part.stop))[..., counted]
+        finite = np.isfinite(z.sum((1, 2)))
+        z[~finite] = 0
+        for index, scorer in enumerate(scorers):
+            if varied or not scorer.needs_variety:
+                values = _in_pieces(
+                    lambda piece, one=scorer: one.score(problem.family, y, piece, weight), z
+                )  # type: ignore[misc]
+                scores[index, part] = np.where(finite, values, np.nan)
+    return scores
+
+
+def score_models(
     problem: Problem, scorers: list[Scorer], rows: Array, coef: Array, intercept: Array, loss: Array
 ) -> Array:
     """Shape (scorers, lanes). `loss` is each lane's mean loss on `rows`, or NaN if unknown."""
-    scores = np.full((len(scorers), len(coef)), np.nan)
-    for index, scorer in enumerate(scorers):
-        if scorer.from_loss is not None:
-            scores[index] = scorer.from_loss(loss)
+    scores = np.array([(one.from_loss or (lambda loss: loss * np.nan))(loss) for one in scorers])
     missing = np.flatnonzero(np.isnan(scores).any(0))
-    rows = rows if problem.weight is None else rows[problem.weight[rows] > 0]
-    if len(missing) and len(rows):
-        missing = missing[np.isfinite(intercept[missing].reshape(len(missing), -1)).all(1)]
-        for part in chunks(len(missing), MOST_PREDICTIONS // (len(rows) * problem.outputs)):
-            lanes = missing[part]
-            z = predictor(problem, rows, coef[lanes], intercept[lanes])
-            for index, scorer in enumerate(scorers):
-                scores[index, lanes] = score_predictions(problem, scorer, rows, z)
+
+    def predict(lanes: Array) -> Array:
+        return predictor(problem, rows, coef[missing[lanes]], intercept[missing[lanes]])
+
+    if len(missing):
+        scores[:, missing] = score_rows(problem, scorers, rows, len(missing), predict)
+    return scores
+
+
+def score_each_row(problem: Problem, scorers: list[Scorer], z: Array) -> Array:
+    """Every row as a fold of its own: from z (lanes, outputs, rows) to (scorers, lanes, rows)."""
+    scores = np.full((len(scorers), len(z), problem.rows), np.nan)
+    y, weight = problem.y[:, None], problem.weights(np.arange(problem.rows))[:, None]
+    for index, scorer in enumerate(scorers):
+        if not scorer.needs_variety:
+            for part in chunks(len(z), even_size(len(z), PIECE_VALUES // z[0].size)):
+                scores[index, part] = scorer.score(
+                    problem.family, y, z[part].swapaxes(1, 2)[..., None], weight
+                )
     return scores

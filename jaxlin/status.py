@@ -2,6 +2,8 @@
 
 import enum
 
+import numpy as np
+
 
 class Status(enum.IntEnum):
     """The codes in `Model.status` and `Sweep.status`."""
@@ -22,6 +24,16 @@ class Status(enum.IntEnum):
     """Gradient descent blew up."""
     INVALID_INPUT = 7
     """Traced input held a bad value."""
+
+
+MILDEST_FIRST = [
+    Status.CONVERGED, Status.STOPPED_EARLY, Status.COMPLETED, Status.SEPARABLE, Status.MAX_ITER,
+    Status.STALLED, Status.DIVERGED, Status.INVALID_INPUT,
+]  # fmt: skip
+
+
+def worst(status: np.ndarray, axis: int) -> np.ndarray:
+    return np.array(MILDEST_FIRST, np.int32)[np.argsort(MILDEST_FIRST)[status].max(axis)]
 
 
 class ConvergenceWarning(UserWarning):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin import polynomial
-from jaxlin.arrays import Array
-from jaxlin.engine import descent, exact
+from jaxlin import polynomial, scoring
+from jaxlin.arrays import Array, chunks
+from jaxlin.engine import descent, exact, leave_one_out
 from jaxlin.engine.descent_job import Grid
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.grid import auto_alphas
@@ -20,6 +20,7 @@ from jaxlin.folds import Batch, Fold, batches
 from jaxlin.inputs.problem import Schema
 from jaxlin.losses import Squared
 from jaxlin.model import Model
+from jaxlin.penalty import Penalty
 from jaxlin.problem import Problem
 
 DEFAULT_TOL = 1e-6
@@ -27,6 +28,8 @@ DEFAULT_TOL = 1e-6
 MOST_NEWTON_STEPS, MOST_QUADRATIC_STEPS = 1000, 20_000
 # Beyond this many folds in a batch, combining their cells costs more than another pass.
 MOST_FOLDS = 48
+# Overlapping folds cut the rows into many cells. Each costs a matrix, or a padded block of rows.
+MOST_MOMENT_CELLS, MOST_BLOCK_CELLS = 256, 32
 
 
 def _with_coef(lanes: Lanes, change: Callable[[Array], Array]) -> Lanes:
@@ -40,7 +43,7 @@ def _with_coef(lanes: Lanes, change: Callable[[Array], Array]) -> Lanes:
 class Study:
     problem: Problem  # at the highest degree
     schema: Schema
-    folds: list[Fold]  # the last one trains on all rows
+    folds: list[Fold]  # in `fit` and `sweep`, the last one trains on all rows
     axes: dict[str, np.ndarray]
     degrees: list[int]
     l1_ratios: list[float]
@@ -48,6 +51,10 @@ class Study:
     descent: Grid | None
     tol: float | None
     max_iter: int | None
+    given_rows: int  # any after these were appended from `validation`
+    scores_training: bool = False
+    # "loo" or "alo": rows are left out by formula, and the only fold trains on all of them.
+    shortcut: str | None = None
     # The latest data and solver, by degree and batch: finishing the best models reuses them.
     _latest: dict[tuple[int, int], tuple[FoldData, list[Any]]] = field(default_factory=dict)
 
@@ -72,10 +79,14 @@ class Study:
     def _batches(self) -> list[Batch]:
         problem = self.problem
         values = (problem.outputs * (problem.features + 1)) ** 2
+        cells = min(MOST_MOMENT_CELLS, 2 * BUDGET_BYTES // (8 * values))
         if not self._squared or self.descent is not None:
-            values = max(values, problem.rows * problem.outputs)
+            values, cells = (
+                max(values, problem.rows * problem.outputs),
+                min(cells, MOST_BLOCK_CELLS),
+            )
         most = min(MOST_FOLDS, 2 * BUDGET_BYTES // (8 * values))
-        return list(batches(self.folds, problem.rows, most))
+        return list(batches(self.folds, problem.rows, most, cells))
 
     def _data(self, degree: int, batch: int) -> tuple[FoldData, list[Any]]:
         if (degree, batch) not in self._latest:
@@ -89,7 +100,8 @@ class Study:
             gram = self._squared
             if self.descent is not None:
                 gram = self.descent.needs_gram(gram, problem.rows, width, self.points)
-            self._latest = {(degree, batch): (FoldData(problem, self._batches[batch], gram), [])}
+            data = FoldData(problem, self._batches[batch], gram, self.scores_training)
+            self._latest = {(degree, batch): (data, [])}
         return self._latest[degree, batch]
 
     def _solver(self, degree: int, batch: int) -> Any:
@@ -131,12 +143,37 @@ class Study:
                 parts.append(self._widened(lanes))
             yield batch, join(parts, axis=1)
 
+    def left_out(self, path: Lanes, advance: Callable[[float], None]) -> Array:
+        """Each row's z without it, (points, outputs, rows), by formula from `path` (1, points)."""
+        strengths = Penalty.elastic_net(self.alphas, np.array(self.l1_ratios)[:, None])
+        penalties, parts = Penalty(*map(np.ravel, strengths)), []
+        for degree, points in zip(
+            self.degrees, chunks(self.points, len(penalties.l1)), strict=True
+        ):
+            data = self._data(degree, 0)[0]
+            if self.shortcut == "loo":
+                parts.append(leave_one_out.ridge(data, penalties.ridge))
+            else:
+                lanes = path.take((0, points))
+                lanes = lanes._replace(coef=lanes.coef[..., : data.problem.features])
+                parts.append(leave_one_out.approximate(data, lanes, penalties, advance))
+        z = join(parts, axis=0)
+        rows = np.flatnonzero(np.isnan(z).any((0, 1)))
+        if len(rows):
+            refits = replace(
+                self, folds=[Fold(row[None]) for row in rows], shortcut=None, _latest={}
+            )
+            lanes = join([lanes for _, lanes in refits.run(False, advance)], axis=0)
+            for row, coef, intercept in zip(rows, lanes.coef, lanes.intercept, strict=True):
+                z[:, :, row] = scoring.predictor(self.problem, row[None], coef, intercept)[..., 0]
+        return z
+
     def model(self, lanes: Lanes, degree: int | None = None) -> Model:
         schema = self.schema if degree is None else self.schema._replace(degree=degree)
         return Model(*lanes[:5], lanes.history, lanes.state, schema)
 
     def finish(self, path: Lanes, points: tuple[int, ...]) -> list[Model]:
-        """Models of `path` (1, points) to nearly full precision. The points differ in alpha alone."""
+        """Models of `path` (1, points) that differ in alpha alone, to nearly full precision."""
         sizes = len(self.degrees), len(self.l1_ratios), len(self.alphas)
         distinct = np.unique(points)
         place = np.unravel_index(distinct * math.prod(sizes) // self.points, sizes)

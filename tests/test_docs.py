@@ -10,7 +10,11 @@ import pytest
 import jaxlin as jl
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text("utf-8")
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -19,6 +23,11 @@ def test_the_examples_of_a_page_run(page):
 
 
 def test_the_examples_in_docstrings_are_right():
-    modules = [importlib.import_module(found.name) for found in pkgutil.walk_packages(jl.__path__, "jaxlin.")]
+    modules = [
+        importlib.import_module(found.name)
+        for found in pkgutil.walk_packages(jl.__path__, "jaxlin.")
+    ]
     results = [doctest.testmod(module, extraglobs={"jl": jl, "np": np}) for module in modules]
-    assert sum(result.attempted for result in results) and not any(result.failed for result in results)
+    assert sum(result.attempted for result in results) and not any(
+        result.failed for result in results
+    )

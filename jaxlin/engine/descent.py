@@ -34,7 +34,7 @@ def _goals(
 ) -> list[Goal | None]:
     data = folds[0].space.data
     if isinstance(data.problem.family, Squared) and not data.gram:
-        data = FoldData(data.problem, data.batch, gram=True)
+        data = FoldData(data.problem, data.given_batch, gram=True)
     solver, tight = exact.solver_for(data, len(alphas)), accuracy._replace(tol=accuracy.tol / 100)
     minimum = exact.solve(solver, l1_ratios, alphas, tight, lambda lanes: parallel.checkpoint())
     goals: list[Goal | None] = []

@@ -194,7 +194,7 @@ class FoldDescent:
     def _judge(self, job: Job, run: training.Run, first: training.Reading, limit: float) -> Lanes:
         grid, space, last = self.grid, self.space, self.read(job.penalty, run.state.params)
         status = np.where(run.running, Status.COMPLETED, Status.STOPPED_EARLY).astype(np.int32)
-        gap, held_out = np.full((2, len(status)), np.nan)
+        gap, held_out = np.full(len(status), np.nan), np.full((len(status), 2), np.nan)
         params = run.best if grid.patience else run.state.params
         if job.goal is not None:
             objective = (self.read(job.penalty, params) if grid.patience else last).objective
@@ -212,7 +212,7 @@ class FoldDescent:
         coef, intercept = space.to_input(params)
         if self.by_moments:
             on_columns = coef[None] * space.problem.unit
-            held_out = least_squares.held_out_loss(
+            held_out = least_squares.known_loss(
                 space.data, [space.fold], on_columns, intercept[None]
             )[0]
         epochs = np.where(run.running, grid.epochs, run.epochs).astype(np.int32)

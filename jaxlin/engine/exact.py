@@ -8,22 +8,27 @@ from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.glm import Glm
 from jaxlin.engine.lanes import Accuracy, Lanes, join
 from jaxlin.engine.least_squares import LeastSquares
-from jaxlin.losses import Squared
+from jaxlin.engine.one_vs_all import OneVsAllSolver
+from jaxlin.losses import OneVsAll, Squared
+
+Solver = LeastSquares | Glm | OneVsAllSolver
 
 
-def solver_for(data: FoldData, alphas: int) -> LeastSquares | Glm:
+def solver_for(data: FoldData, alphas: int) -> Solver:
     """A solver for paths of that many alphas."""
+    if isinstance(data.problem.family, OneVsAll):
+        return OneVsAllSolver(data, alphas)
     return (LeastSquares if isinstance(data.problem.family, Squared) else Glm)(data, alphas)
 
 
 def solve(
-    solver: LeastSquares | Glm,
+    solver: Solver,
     l1_ratios: list[float],
     alphas: np.ndarray,
     accuracy: Accuracy,
     advance: Callable[[float], None],
 ) -> Lanes:
-    """Lanes in the order of the grid. Paths are solved downwards, whatever the order of `alphas`."""
+    """Lanes in the order of the grid. Paths are solved from the largest alpha down."""
     order = np.argsort(-alphas, kind="stable")
     paths = []
     for l1_ratio in l1_ratios:

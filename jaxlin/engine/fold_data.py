@@ -1,7 +1,9 @@
 """A problem seen through one batch of folds. Each summary is computed once, when first needed."""
 
+import copy
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ import numpy as np
 from jaxlin import moments, parallel
 from jaxlin.arrays import EPS, Array, aligned_zeros, chunks
 from jaxlin.blocks import Blocks
-from jaxlin.folds import Batch
+from jaxlin.folds import Batch, by_class
+from jaxlin.losses import Logistic
 from jaxlin.moments import Moments, Piece
 from jaxlin.penalty import Penalty
 from jaxlin.problem import Problem
@@ -36,8 +39,13 @@ class Scaling(NamedTuple):
 
 
 class FoldData:
-    def __init__(self, problem: Problem, batch: Batch, gram: bool) -> None:
+    def __init__(
+        self, problem: Problem, batch: Batch, gram: bool, scores_training: bool = False
+    ) -> None:
         """`gram` asks for the features' covariances, and not only their variances."""
+        self.given_batch, self.scores_training = batch, scores_training
+        if problem.class_weight is not None:
+            batch = by_class(batch, problem.y, problem.weight, problem.class_weight)
         self.problem, self.batch, self.gram = problem, batch, gram
         self.folds, self.cells = batch.train.shape
         self._blocks: dict[bool, tuple[Blocks, Array, Array]] = {}
@@ -52,6 +60,34 @@ class FoldData:
             order = order[weight[order] > 0]
         ends = np.bincount(cell[order], minlength=self.cells).cumsum().tolist()
         return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def training_weights(self, fold: int) -> tuple[Array, Array]:
+        """The fold's training rows in order, a repeated one each time, and their weights in the fit."""
+        rows = self.batch.folds[fold].training_rows(self.problem.rows)
+        weight = self.problem.weights(rows)
+        if self.problem.class_weight is not None:
+            repeats = self.given_batch.train[fold, self.given_batch.cell[rows]]
+            weight = weight * self.batch.train[fold, self.batch.cell[rows]] / repeats
+        return rows, weight
+
+    def one_class(self, code: int) -> "FoldData":
+        """The logistic problem of one class against the rest, on the same copy of the rows."""
+        blocks, centre, scale = self.blocks(standard=True)
+        view, train, features = copy.copy(self), self.train, self.problem.features
+        view.problem = replace(
+            self.problem, y=1.0 * (self.problem.y == code), family=Logistic(), outputs=1
+        )
+        columns = np.r_[:features, features + code]
+        view.train = Moments(
+            train.weight,
+            *(part[:, columns] for part in train[1:4]),
+            train.product[:, code, None][..., columns],
+        )
+        view._blocks = {
+            True: (blocks._replace(y=np.asarray(blocks.y)[:, code, None].copy()), centre, scale)
+        }
+        view.root = self.root  # type: ignore[method-assign]
+        return view
 
     def pieces(self, rows: np.ndarray) -> Iterator[Piece]:
         """Those rows of the features and the encoded targets, side by side, in float64."""
@@ -88,7 +124,19 @@ class FoldData:
     @cached_property
     def train(self) -> Moments:
         """Each training set's moments, with the covariances of the targets alone."""
-        return self.cell_moments.merge(self.batch.train, self.problem.outputs)
+        train = self.cell_moments.merge(self.batch.train, self.problem.outputs)
+        if not train.weight.all():
+            raise ValueError(
+                "class_weight leaves a training set with no weight. Weigh more classes."
+            )
+        return train
+
+    def second_moments(self, folds: Array) -> Array:
+        """Of those training sets, about their means if there is an intercept. Needs `gram`."""
+        train = self.cell_moments.merge(self.batch.train[folds])
+        if self.problem.fit_intercept:
+            return train.product
+        return train.product + train.mean[:, :, None] * train.mean[:, None]
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -128,7 +176,7 @@ class FoldData:
         Its shape follows the numbers of rows and cells alone, so new folds compile nothing.
         """
         rows, cells = self.problem.rows, min(self.cells, self.problem.rows)
-        if self.batch.folds[0].train is not None:
+        if self.batch.folds[0].train is not None or self.problem.class_weight is not None:
             cells = 1 << (cells - 1).bit_length()
         fitting = max(1 << (BLOCK_VALUES // self.problem.features).bit_length(), FEWEST_BLOCK_ROWS)
         size = min(MOST_BLOCK_ROWS, fitting, max(16, 1 << (rows // (4 * cells)).bit_length()))
@@ -187,7 +235,7 @@ class FoldData:
 
         def factor(cell: int) -> Array:
             anchor = anchors[cell]
-            root = np.zeros((0, len(anchor) + 1))
+            root: Array = np.zeros((0, len(anchor) + 1))
             for piece, weight in self.pieces(self.cell_rows[cell]):
                 parallel.checkpoint()
                 piece = np.column_stack([np.ones(len(piece)), piece - anchor])
@@ -212,5 +260,5 @@ class FoldData:
                 parts.append(moved * np.sqrt(count / self.train.weight[fold]))
         stacked = np.concatenate([*parts, np.zeros((len(origin) + 1,) * 2)])
         if intercept:
-            return np.linalg.qr(stacked, mode="r")[1:, 1:]
+            return np.asarray(np.linalg.qr(stacked, mode="r"))[1:, 1:]
         return np.linalg.qr(stacked[:, 1:], mode="r")

@@ -138,12 +138,13 @@ class Glm:
         problem, scaling = self.data.problem, self.data.scaling
         basis, rotation, weight = whitening
         basis = basis * (scaling.live / scaling.scale)[fold, :, None]
-        rows = self.data.batch.folds[fold].training_rows(problem.rows)
+        rows, row_weight = self.data.training_weights(fold)
         narrow = replace(
             problem,
             X=(problem.X[rows] - scaling.centre[fold]) @ basis @ rotation,
             y=problem.y[rows],
-            weight=problem.weights(rows),
+            weight=row_weight,
+            class_weight=None,
             standardize=False,
             penalty_factor=weight,
             unit=np.ones(len(weight)),
@@ -231,7 +232,9 @@ class _Walk:
         slopes, intercept = glm.in_input_units(coef)
         if family.shift_invariant and alpha[0] * self.l1_ratio == 0:
             slopes -= slopes.mean(-2, keepdims=True)
-        lanes = Lanes(slopes, intercept, status, gap, n_iter, np.full(gap.shape, np.nan)).take(real)
+        lanes = Lanes(
+            slopes, intercept, status, gap, n_iter, np.full((*gap.shape, 2), np.nan)
+        ).take(real)
 
         unresolved = ~(np.asarray(state.factors.condition)[: self.count] < MOST_RESOLVED_CONDITION)
         for index in np.flatnonzero(unresolved & self.mends):

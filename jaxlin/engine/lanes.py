@@ -22,8 +22,9 @@ class Lanes(NamedTuple):
     status: Array  # (folds, points), as are the rest
     gap: Array
     n_iter: Array
-    # The mean loss on the held-out rows where it came cheaply and accurately, else NaN.
-    held_out_loss: Array
+    # (folds, points, 2): the mean loss on the held-out and on the training rows, where it came
+    # cheaply and accurately, else NaN.
+    known_loss: Array
     history: Any = None
     state: Any = None
 

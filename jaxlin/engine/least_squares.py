@@ -11,6 +11,7 @@ from jaxlin.arrays import EPS, Array, aligned_zeros, chunks, even_size
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, fold_groups, join, padded
 from jaxlin.engine.reduction import RowSpace
+from jaxlin.moments import Moments
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import quadratic
 
@@ -64,17 +65,14 @@ class LeastSquares:
         return join([join(done[group], 1) for group in chunks(len(done), len(parts))], 0)
 
     def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
-        """Lanes of the last fold to nearly full precision, by the program that solved the path."""
+        """Lanes of the last fold to nearly full precision, by the path's compiled code."""
         coef = start.coef * self.data.problem.unit * self.data.scaling.scale[-1]
         return self._solve(self.groups[-1][-1:], alpha, l1_ratio, accuracy, coef)
 
     def _normal_equations(self, folds: Array) -> tuple[Array, Array]:
         """For unit-scaled columns. A dead or padding column is a unit vector with no target."""
         features, inverse = self.data.problem.features, self.inverse_scale[folds]
-        train = self.data.cell_moments.merge(self.data.batch.train[folds])
-        moments = train.product
-        if not self.data.problem.fit_intercept:
-            moments += train.mean[:, :, None] * train.mean[:, None]
+        moments = self.data.second_moments(folds)
         gram, cross = (
             aligned_zeros((len(folds), self.size, self.size)),
             np.zeros((len(folds), self.size)),
@@ -118,7 +116,7 @@ class LeastSquares:
         coef, gap, n_iter = coef[real] * self.inverse_scale[folds, None], gap[real], n_iter[real]
         mean = self.data.train.mean[folds] * self.data.problem.fit_intercept
         intercept = mean[:, -1:] - (coef @ mean[:, :-1, None])[..., 0]
-        held_out = held_out_loss(self.data, folds, coef, intercept)
+        held_out = known_loss(self.data, folds, coef, intercept)
         status = accuracy.status(gap, n_iter)
         return Lanes(coef / self.data.problem.unit, intercept, status, gap, n_iter, held_out)
 
@@ -144,15 +142,20 @@ class LeastSquares:
         return jax.device_get(solution)
 
 
-def held_out_loss(data: FoldData, folds: Array, coef: Array, intercept: Array) -> Array:
-    """The mean squared loss from the held-out moments, or NaN where they cancel too far."""
-    if not data.batch.test[folds].any():
-        return np.full(intercept.shape, np.nan)
-    test = data.cell_moments.merge(data.batch.test[folds])
-    signed = np.concatenate([coef, -np.ones_like(coef[..., :1])], axis=-1)
-    bias = (signed @ test.mean[:, :, None])[..., 0] + intercept
-    error = np.einsum("fpc,fpc->fp", signed @ test.product, signed) + bias**2
-    rounding = EPS * (abs(signed) @ np.sqrt(test.square)[:, :, None])[..., 0] ** 2
+def _mean_loss(rows: Moments, signed: Array, intercept: Array) -> Array:
+    bias = (signed @ rows.mean[:, :, None])[..., 0] + intercept
+    error = np.vecdot(signed @ rows.product, signed) + bias**2
+    rounding = EPS * (abs(signed) @ np.sqrt(rows.square)[:, :, None])[..., 0] ** 2
     return np.where(
-        (rounding < TRUSTED_SHARE * error) & (test.weight > 0)[:, None], error / 2, np.nan
+        (rounding < TRUSTED_SHARE * error) & (rows.weight > 0)[:, None], error / 2, np.nan
     )
+
+
+def known_loss(data: FoldData, folds: Array, coef: Array, intercept: Array) -> Array:
+    """`Lanes.known_loss` from the moments, or NaN where they cancel too far."""
+    known = np.full((*intercept.shape, 2), np.nan)
+    signed = np.concatenate([coef, -np.ones_like(coef[..., :1])], axis=-1)
+    for index, sets in enumerate([data.batch.test, data.batch.train][: 1 + data.scores_training]):
+        if sets[folds].any():
+            known[..., index] = _mean_loss(data.cell_moments.merge(sets[folds]), signed, intercept)
+    return known

@@ -9,6 +9,7 @@ from jaxlin.engine.fold_data import FoldData
 
 # A column whose part in the null space is below this takes part in no dependency.
 UNINVOLVED = 1e-7
+MOST_GRAM_CONDITION = 1e5
 
 
 class RowSpace(NamedTuple):
@@ -28,6 +29,16 @@ class RowSpace(NamedTuple):
         stored = np.linalg.norm(directions * live * centre / scale, axis=1)
         kept = singular > EPS * (2 * stored + (16 + features / 2) * singular[0])
         return cls(singular * kept, directions, left.T @ root[:, features:] * kept[:, None])
+
+    @classmethod
+    def quickly_of(cls, data: FoldData, fold: int) -> "RowSpace":
+        """From the Gram matrix where that is well conditioned, at a quarter of the cost."""
+        features, (_, scale, live, _) = data.problem.features, (part[fold] for part in data.scaling)
+        moments = data.second_moments([fold])[0, :, :features] / scale
+        values, vectors = np.linalg.eigh(moments[:features] / scale[:, None])
+        if not live.all() or values[0] < values[-1] / MOST_GRAM_CONDITION:
+            return cls.of(data, fold)
+        return cls(np.sqrt(values), vectors.T, (moments[features:] @ vectors / np.sqrt(values)).T)
 
     def whitening(self, ridge_weight: Array) -> tuple[Array, Array, Array]:
         """A basis for every ridge solution and for their limit.

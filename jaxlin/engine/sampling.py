@@ -18,13 +18,12 @@ class Sampler:
     ) -> None:
         problem, places = data.problem, data.layout[0].ravel()
         self.sampling, self.seed, self.width = sampling, seed, min(batch_size, problem.rows)
-        rows = data.batch.folds[fold].training_rows(problem.rows)
+        rows, weight = data.training_weights(fold)
         self.rows, self.steps_per_epoch = len(rows), -(-len(rows) // self.width)
         place = np.zeros(problem.rows + 1, np.int32)
         place[places] = np.arange(len(places))
         # Dividing by each batch's own weight would bias the steps, and erase the weights in SGD.
-        weight = problem.weights(rows) / problem.weights(rows).mean()
-        self.members = Batches(place[rows], problem.y[rows], weight)
+        self.members = Batches(place[rows], problem.y[rows], weight / weight.mean())
         self.drawn: tuple[int, Batches] | None = None
 
     def _group(self, group: int) -> Batches:

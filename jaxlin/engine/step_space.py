@@ -70,10 +70,9 @@ class StepSpace:
             low, high = (trials[np.arange(len(ridge)), below + side] for side in (0, 1))
         return np.maximum(high, np.finfo(float).tiny ** 0.5)
 
-    def _longest_row(self, rows: Array) -> float:
+    def _longest_row(self, rows: Array, weight: Array) -> float:
         """The largest squared row norm, times the row's weight over the mean weight."""
         problem, longest = self.problem, 0.0
-        weight = problem.weights(rows) / problem.weights(rows).mean()
         for part in chunks(len(rows), PIECE_VALUES // problem.features):
             values = (problem.X[rows[part]] - self.centre) * self.gain
             norms = np.einsum("ij,ij->i", values, values) + problem.fit_intercept
@@ -84,9 +83,11 @@ class StepSpace:
         """For each ridge, one over the largest curvature that a step meets."""
         curvature = np.linalg.eigvalsh(self.hessian)[-1]
         if batch_size is not None:
-            rows = self.data.batch.folds[self.fold].training_rows(self.problem.rows)
+            rows, weight = self.data.training_weights(self.fold)
             # The shortest batch of an epoch sets the limit.
             shortest = (len(rows) - 1) % batch_size + 1
-            curvature += max(self._longest_row(rows) - curvature, 0) / shortest
+            curvature += (
+                max(self._longest_row(rows, weight / weight.mean()) - curvature, 0) / shortest
+            )
         total = self.problem.family.max_curvature * curvature + ridge
         return 1 / np.where(total > 0, total, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlin.arrays import Array, is_traced
 from jaxlin.inputs import settings, tables
 from jaxlin.inputs.problem import family_of
-from jaxlin.losses import Family, Softmax
+from jaxlin.losses import Family
 from jaxlin.penalty import Penalty
 from jaxlin.solvers.descent import Params
 
@@ -58,7 +58,7 @@ def checked(
 ) -> Batch:
     family, params, table = family_of(loss), parameters(params), tables.table(X)
     rows, features = table.values.shape
-    rank = 2 if isinstance(family, Softmax) else 1
+    rank = 2 if family.per_class else 1
     if params.coef.ndim != rank or params.coef.shape[-1] != features:
         shape = f"(classes, {features})" if rank == 2 else f"({features},)"
         raise ValueError(
@@ -77,11 +77,12 @@ def checked(
     l1_ratio = l1_ratio if is_traced(l1_ratio) else settings.number(l1_ratio, "l1_ratio", 0, 1)
 
     arrays = *params, table.values, target, share
-    if is_traced(arrays, alpha, l1_ratio):
+    xp = jnp if is_traced(arrays, alpha, l1_ratio) else np
+    if xp is jnp:
         traced = [array for array in (*arrays, alpha) if is_traced(array)]
-        xp, dtype = jnp, jnp.result_type(*traced, 0.0, np.float32)
+        dtype = jnp.result_type(*traced, 0.0, np.float32)
     else:
-        xp, dtype = np, np.dtype(float)
+        dtype = np.dtype(float)
     coef, intercept, values, target, share = (xp.asarray(array, dtype) for array in arrays)
     penalty = Penalty.elastic_net(alpha, l1_ratio)
     return Batch(

@@ -80,10 +80,7 @@ def _start(
     if not isinstance(given, State):
         return params
     wanted = [jax.eval_shape(partial(descent.init, one), params, 1.0) for one in rules]
-    if any(
-        jax.tree.structure(state.opt_state) != jax.tree.structure(given.opt_state)
-        for state in wanted
-    ):
+    if len({jax.tree.structure(state.opt_state) for state in (*wanted, given)}) > 1:
         raise ValueError("init is the State of another optimizer. Pass its params to start afresh.")
     carried = jax.tree.map(
         lambda part, like: np.asarray(part, like.dtype), given[1:], wanted[0][1:]
@@ -92,7 +89,13 @@ def _start(
 
 
 def grid(
-    solver: Any, axes: dict[str, Axis], problem: Problem, schema: Schema, has_l1: bool, lanes: int, rows: int
+    solver: Any,
+    axes: dict[str, Axis],
+    problem: Problem,
+    schema: Schema,
+    has_l1: bool,
+    lanes: int,
+    rows: int,
 ) -> Grid:
     """`lanes` counts the lanes of the whole call, folds included; `rows` its largest training set."""
     pairs = product(axes["schedule"].values, axes["optimizer"].values)
@@ -104,9 +107,7 @@ def grid(
         else settings.choice(solver.record, "record", ("epoch", "step"))
     )
     sizes = axes["batch_size"].values
-    steps = (
-        max(-(-rows // (size or rows)) for size in sizes) if record == "step" else 1
-    )
+    steps = max(-(-rows // (size or rows)) for size in sizes) if record == "step" else 1
     times = 1 + epochs * steps
     coef_bytes = 8 * lanes * times * problem.outputs * (problem.features + 1)
     record_params = record is not None and (lanes == 1 or coef_bytes <= MOST_SWEPT_COEF_BYTES)

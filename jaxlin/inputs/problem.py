@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin import polynomial
-from jaxlin.arrays import is_traced
+from jaxlin.arrays import Array, is_traced
 from jaxlin.inputs import settings, tables
-from jaxlin.losses import FAMILIES, Family, Logistic
+from jaxlin.losses import FAMILIES, Family
 from jaxlin.problem import Problem
 
 # The solvers hold square matrices of this order, 200 MB each.
@@ -36,15 +36,37 @@ def family_of(loss: Any) -> Family:
     return FAMILIES[settings.choice(loss, "loss", FAMILIES)]
 
 
-def expanded(X: np.ndarray, degree: int, name: str = "X") -> np.ndarray:
+def expanded(X: Array, degree: int) -> Array:
     """Polynomial features, refused before they would exhaust the memory."""
     width = polynomial.width(X.shape[1], degree)
     if degree > 1 and 8 * max(len(X), 256) * width > MOST_EXPANDED_BYTES:
         raise ValueError(
-            f"degree={degree} turns the {X.shape[1]} columns of {name} into {width:,}, past the limit "
-            f"of {MOST_EXPANDED_BYTES >> 30} GiB. Lower the degree, or use fewer rows or columns."
+            f"degree={degree} turns {X.shape[1]} columns into {width:,}, past the limit of "
+            f"{MOST_EXPANDED_BYTES >> 30} GiB. Lower the degree, or use fewer rows or columns."
         )
     return polynomial.expand(X, degree)
+
+
+def refuse_overflow(raw: tables.Table, degree: int) -> None:
+    """For an expansion that is not finite: names the bad input, or else the degree."""
+    tables.require_finite(raw.values, "X", raw.names)
+    raise ValueError(f"degree={degree} overflows float64. Scale X first, or lower the degree.")
+
+
+def _class_weight(given: Any, schema: Schema) -> np.ndarray | str | None:
+    if given is None:
+        return None
+    if schema.classes is None:
+        raise ValueError(
+            "class_weight needs a classifier's loss. To weigh rows, use sample_weight."
+        )
+    if not hasattr(given, "items"):
+        return settings.choice(given, "class_weight", ["balanced"])
+    weights = np.ones(len(schema.classes))
+    for label, weight in given.items():
+        code = tables.recode(np.array([label]), schema.classes, "class_weight")
+        weights[code] = settings.number(weight, f"class_weight[{label!r}]")
+    return weights
 
 
 def _in_range(raw: tables.Table, X: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
@@ -58,10 +80,7 @@ def _in_range(raw: tables.Table, X: np.ndarray, degree: int) -> tuple[np.ndarray
     if len(odd):
         largest = np.array([abs(X[:, column]).max() for column in odd], float)
         if not np.isfinite(largest).all():
-            tables.require_finite(raw.values, "X", raw.names)
-            raise ValueError(
-                f"degree={degree} overflows float64. Scale X first, or lower the degree."
-            )
+            refuse_overflow(raw, degree)
         if X.dtype == np.float64 and largest.any():
             unit[odd] = np.ldexp(1.0, np.frexp(largest)[1].clip(-1000, 1000))
             X = X / unit
@@ -72,12 +91,13 @@ def problem(
     X: Any,
     y: Any,
     *,
-    loss: Any,
-    degree: int,
-    standardize: Any,
-    fit_intercept: Any,
-    sample_weight: Any,
-    n_classes: Any,
+    loss: Any = "squared",
+    degree: int = 1,
+    standardize: Any = False,
+    fit_intercept: Any = True,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    n_classes: Any = None,
 ) -> tuple[Problem, Schema]:
     family = family_of(loss)
     if is_traced(X, y, sample_weight):
@@ -92,12 +112,12 @@ def problem(
     if family.classifies:
         count = None if n_classes is None else settings.count(n_classes, "n_classes", 2)
         classes, codes = tables.labels(y, rows, X, count)
-        if isinstance(family, Logistic) and len(classes) > 2:
+        if not family.per_class and len(classes) > 2:
             raise ValueError(
                 f'loss="logistic" needs two classes, but y has {len(classes)}: '
-                f'{tables.listing(classes)}. Use loss="softmax".'
+                f'{tables.listing(classes)}. Use loss="softmax" or "one_vs_all".'
             )
-        target, outputs = codes.astype(float), family.outputs(len(classes))
+        target, outputs = codes.astype(float), len(classes) if family.per_class else 1
         schema = Schema(family, features, degree, raw.names, tuple(classes), classes.dtype)
     else:
         target, outputs = tables.real_vector(y, "y", rows, X), 1
@@ -114,4 +134,7 @@ def problem(
         settings.flag(standardize, "standardize"),
         settings.flag(fit_intercept, "fit_intercept"),
     )
-    return Problem(values, target, weight, family, outputs, *options, np.ones(width), unit), schema
+    by_class = _class_weight(class_weight, schema)
+    return Problem(
+        values, target, weight, family, outputs, *options, np.ones(width), unit, by_class
+    ), schema

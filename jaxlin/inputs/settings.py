@@ -62,10 +62,12 @@ def count(value: Any, name: str, least: int = 1) -> int:
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value!r}.")
-    return int(float(value)) if isinstance(value, float) else value.__index__()
+    return int(value)  # type: ignore[call-overload]
 
 
 def is_sequence(value: Any) -> bool:
+    if hasattr(value, "_fields"):  # a record, such as an optax optimizer
+        return False
     return (
         hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
     )

@@ -22,7 +22,7 @@ class Table(NamedTuple):
     names: Names
 
 
-def listing(items: Sequence[Any], most: int = 6) -> str:
+def listing(items: Any, most: int = 6) -> str:
     """The first few `items`, for a message."""
     shown = ", ".join(
         repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most]
@@ -45,7 +45,7 @@ def _is_missing(value: Any) -> bool:
 def _from_objects(values: np.ndarray, name: str, names: Names) -> np.ndarray:
     if set(map(type, values.ravel())) <= {int, float, bool}:
         return values.astype(float)
-    result = np.empty(values.shape)
+    result: Array = np.empty(values.shape)
     for index, value in np.ndenumerate(values):
         if isinstance(value, numbers.Number | np.bool_) and not isinstance(value, complex):
             result[index] = value
@@ -68,7 +68,7 @@ def _as_array(data: Any, name: str) -> np.ndarray:
             f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray()."
         )
     if np.ma.is_masked(data):
-        return np.where(data.mask, None, data.data)
+        return np.ma.masked_array(data, dtype=object).filled(np.nan)
     try:
         values = np.asarray(data)
     except ValueError as error:
@@ -117,6 +117,7 @@ def require_finite(values: np.ndarray, name: str, names: Names = None) -> None:
 def table(X: Any, name: str = "X") -> Table:
     """A numeric matrix in its own dtype; a vector is one feature. NaN is left to the caller."""
     names = tuple(X.columns) if hasattr(X, "columns") else None
+    values: Array
     if names is not None:
         values = _frame_values(X, name, names)
     else:
@@ -143,9 +144,9 @@ def matching_table(X: Any, names: Names, features: int, name: str = "X") -> Arra
     return values
 
 
-def vector(data: Any, name: str, rows: int | None, beside: Any = None) -> np.ndarray:
+def vector(data: Any, name: str, rows: int | None, beside: Any = None) -> Array:
     """One value per row, of any dtype. `beside` is the table whose pandas index it must share."""
-    values = data if isinstance(data, jax.core.Tracer) else _as_array(data, name)
+    values: Array = data if isinstance(data, jax.core.Tracer) else _as_array(data, name)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
@@ -171,7 +172,7 @@ def real_vector(data: Any, name: str, rows: int | None, beside: Any = None) -> A
     return values
 
 
-def weights(data: Any, rows: int, beside: Any = None) -> Array | None:
+def weights(data: Any, rows: int, beside: Any = None, rescale: bool = True) -> Array | None:
     if data is None:
         return None
     values = real_vector(data, "sample_weight", rows, beside)
@@ -184,7 +185,7 @@ def weights(data: Any, rows: int, beside: Any = None) -> Array | None:
     if not values.any():
         raise ValueError("sample_weight is zero in every row. Some row must have weight.")
     # Only ratios matter; a power of two brings them near one without rounding.
-    return np.ldexp(values, -np.frexp(values.max())[1])
+    return np.ldexp(values, -np.frexp(values.max())[1]) if rescale else values
 
 
 def distinct(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -202,15 +203,15 @@ def distinct(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
                 f"{name} mixes kinds of label: {listing(seen)}. Use one kind."
             ) from error
         position = {label: index for index, label in enumerate(seen)}
-        plain = all(
-            isinstance(label, str | numbers.Real)
-            and type(label).__module__ in ("builtins", "numpy")
-            for label in seen
-        )
+        plain = all(isinstance(label, str | bytes | int | float | np.generic) for label in seen)
         classes = np.array(seen) if plain else np.fromiter(seen, object)
         return classes, np.fromiter(map(position.__getitem__, items), np.intp, len(items))
     if values.dtype.kind in "fmM":
         require_finite(values, name)
+    if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < 2**16:
+        small = values.astype(np.intp, copy=False)
+        present = np.bincount(small) > 0
+        return np.flatnonzero(present).astype(values.dtype), (present.cumsum() - 1)[small]
     classes = np.unique(values)
     return classes, np.searchsorted(classes, values)
 
@@ -241,6 +242,22 @@ def recode(found: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
             f"{name} holds {listing(unknown)}, not among the classes {listing(classes)}."
         )
     return np.array([position[label] for label in found.tolist()], int)
+
+
+def take(data: Any, rows: np.ndarray) -> Any:
+    """Those rows of a table or vector, in its own kind of container."""
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    return data[rows] if hasattr(data, "shape") else _as_array(data, "X")[rows]
+
+
+def like_table(values: Array, X: Any, names: Sequence[Hashable] | None) -> Any:
+    """`values` in the kind of container that `X` is."""
+    if hasattr(X, "iloc") and hasattr(X, "columns"):
+        return type(X)(values, X.index, list(names or X.columns))
+    if hasattr(X, "columns"):
+        return type(X)(values, list(names or X.columns), orient="row")
+    return like_input(values, X)
 
 
 def like_input(result: Any, X: Any, dtype: Any = None) -> Any:

@@ -15,30 +15,27 @@ def is_fraction(validation: Any) -> bool:
     return validation is not None and not isinstance(validation, tuple | list)
 
 
+def rows_like(problem: Problem, schema: Schema, X: Any, y: Any, name: str) -> Problem:
+    """Other rows, read as those of `problem` were."""
+    values = tables.matching_table(X, schema.names, schema.features, f"{name} X")
+    if not len(values):
+        raise ValueError(f"{name} X has no rows.")
+    tables.require_finite(values, f"{name} X", schema.names)
+    if schema.classes is None:
+        target = tables.real_vector(y, f"{name} y", len(values), X)
+    else:
+        found, codes = tables.distinct(tables.vector(y, f"{name} y", len(values), X), f"{name} y")
+        target = tables.recode(found, schema.classes, f"{name} y")[codes].astype(float)
+    return replace(problem, X=expanded(values, schema.degree) / problem.unit, y=target, weight=None)
+
+
 def append(problem: Problem, schema: Schema, validation: Any) -> Problem:
     """`problem` with the rows of `validation=(X, y)` after its own."""
     if len(validation) != 2:
         raise ValueError("validation must be a pair (X, y), or a fraction of the training rows.")
-    X, y = validation
-    values = tables.matching_table(X, schema.names, schema.features, "validation X")
-    if not len(values):
-        raise ValueError("validation X has no rows.")
-    tables.require_finite(values, "validation X", schema.names)
-    if schema.classes is None:
-        target = tables.real_vector(y, "validation y", len(values), X)
-    else:
-        found, codes = tables.distinct(
-            tables.vector(y, "validation y", len(values), X), "validation y"
-        )
-        target = tables.recode(found, schema.classes, "validation y")[codes]
-    return replace(
-        problem,
-        X=np.concatenate([problem.X, expanded(values, schema.degree) / problem.unit]),
-        y=np.concatenate([problem.y, target]),
-        weight=None
-        if problem.weight is None
-        else np.pad(problem.weight, (0, len(values)), constant_values=1),
-    )
+    more = rows_like(problem, schema, validation[0], validation[1], "validation")
+    weight = None if problem.weight is None else np.r_[problem.weight, np.ones(more.rows)]
+    return replace(problem, X=np.r_[problem.X, more.X], y=np.r_[problem.y, more.y], weight=weight)
 
 
 def watching(folds: list[Fold], rows: int, total: int) -> list[Fold]:
@@ -68,8 +65,7 @@ def carve(
             chosen = np.argsort(train[first])[-count:]
         else:
             spread = None if strata is None or groups is not None else strata[names]
-            even = ((np.arange(count) + 0.5) * len(names) / count).astype(int)
-            chosen = cv.shuffled(len(names), seed, spread)[even]
+            chosen = cv.shuffled(len(names), seed, spread)[cv.evenly_spaced(count, len(names))]
         watched = np.isin(unit, chosen)
         carved.append(Fold(fold.test, train[~watched], train[watched]))
     return carved

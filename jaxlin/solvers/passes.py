@@ -3,12 +3,11 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxlin.arrays import Array, matmul
 from jaxlin.blocks import Blocks
-from jaxlin.losses import Family
+from jaxlin.losses import Family, pair_positions
 
 
 def predictor(coef: Array, X: Array) -> Array:
@@ -53,7 +52,6 @@ def hessians(
     Products are taken in `dtype`. Also returns the rows' curvatures, shaped like `blocks.y`.
     """
     outputs, columns = blocks.y.shape[1], blocks.X.shape[2]
-    first, second = np.triu_indices(outputs)
 
     def add(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         pairs, curvature = totals
@@ -69,10 +67,12 @@ def hessians(
         )
 
     sets = share.shape[1]
-    zeros = jnp.zeros((sets, len(first) * columns, columns), coef.dtype), jnp.zeros_like(blocks.y)
+    zeros = (
+        jnp.zeros((sets, outputs * (outputs + 1) // 2 * columns, columns), coef.dtype),
+        jnp.zeros_like(blocks.y),
+    )
     pairs, curvature = lax.fori_loop(0, blocks.used, add, zeros)
-    position = np.zeros((outputs, outputs), int)
-    position[first, second] = position[second, first] = np.arange(len(first))
+    position = pair_positions(outputs)
     full = pairs.reshape(sets, -1, columns, columns)[:, position].transpose(0, 1, 3, 2, 4)
     full = full.reshape(sets, len(coef), len(coef))
     return (full + full.mT) / 2, curvature

@@ -1,0 +1,116 @@
+"""Builds a `Sweep` from evaluated lanes."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin import scoring, selection
+from jaxlin.arrays import Array
+from jaxlin.evaluation import Evaluation, pooled
+from jaxlin.result import Choice, HeldOut, Sweep
+from jaxlin.scorers import Scorer
+from jaxlin.status import Status
+from jaxlin.study import Study
+
+
+def on_axes(study: Study, tree: Any) -> Any:
+    """From (folds, points, ...) to (*axes, folds, ...)."""
+    return jax.tree.map(
+        lambda part: part.swapaxes(0, 1).reshape(*study.shape, len(part), *part.shape[2:]), tree
+    )
+
+
+def _summary(
+    study: Study, found: Evaluation, scorer: Scorer, scores: Array, weight: Array
+) -> tuple[Array, Array]:
+    """Each point's mean score and its standard error, from `scores` (*axes, folds)."""
+    mean, error = selection.summarize(scores, weight)
+    diverged = (found.lanes.status[:-1] == Status.DIVERGED).any(0).reshape(study.shape)
+    if (np.isnan(mean) & ~diverged).any() and len(weight) > 1:
+        # Some fold cannot define the metric. All points are pooled alike, to stay comparable.
+        return pooled(study, found, scorer).reshape(study.shape)[()], error * np.nan
+    return mean, error
+
+
+def _held_out(study: Study, found: Evaluation, point: int) -> HeldOut:
+    problem, lanes = study.problem, found.lanes.take(np.s_[:, point])
+    if study.shortcut:
+        rows = np.arange(problem.rows)
+        fitted = scoring.predictor(problem, rows, lanes.coef, lanes.intercept)[0]
+        return HeldOut(
+            study.model(lanes),
+            rows,
+            np.array([problem.rows]),
+            found.left_out[point] - fitted,
+            np.int32(problem.rows),
+        )
+    tests = [fold.test for fold in study.folds[:-1]]
+    rows = np.concatenate(tests)
+    # A hold-out set was appended to the data, and is predicted from its own table.
+    skipped = study.given_rows if rows.min() >= study.given_rows else 0
+    count = problem.rows - skipped if skipped else study.given_rows
+    models = jax.tree.map(
+        np.copy, study.model(lanes._replace(history=None, state=None).take(np.s_[:-1]))
+    )
+    return HeldOut(models, rows - skipped, np.cumsum(list(map(len, tests))), None, np.int32(count))
+
+
+def assemble(
+    study: Study, scorers: list[Scorer], found: Evaluation, keep_fold_models: bool
+) -> Sweep:
+    problem, lanes, first = study.problem, found.lanes, scorers[0]
+    path = jax.tree.map(lambda part: part[-1:].copy(), lanes)
+    models = study.model(
+        jax.tree.map(lambda part: part.reshape(study.shape + part.shape[2:])[()], path)
+    )
+    result = Sweep(
+        study.axes,
+        first.name,
+        first.higher_is_better,
+        models,
+        models.status,
+        models.gap,
+        models.history,
+    )
+    if not len(found.scores):
+        return result
+
+    if study.shortcut:
+        weight = problem.weights(np.arange(problem.rows))
+        status, gap = (
+            np.broadcast_to(part[..., None], (*study.shape, problem.rows))
+            for part in (models.status, models.gap)
+        )
+        result = replace(result, status=status, gap=gap)
+    else:
+        weight = np.array([problem.weights(fold.test).sum() for fold in study.folds[:-1]])
+        folds = study.model(on_axes(study, lanes.take(np.s_[:-1])))
+        history = folds.history and folds.history._replace(coef=None, intercept=None)
+        result = replace(
+            result,
+            status=folds.status,
+            gap=folds.gap,
+            history=history,
+            fold_models=folds if keep_fold_models else None,
+        )
+    scores = {one.name: on_axes(study, found.scores[:, index]) for index, one in enumerate(scorers)}
+    summaries = {one.name: _summary(study, found, one, scores[one.name], weight) for one in scorers}
+    mean, error = summaries[first.name]
+    result = replace(
+        result,
+        all_scores=scores,
+        all_mean_scores={name: summary[0] for name, summary in summaries.items()},
+        score_se=error,
+        train_scores=on_axes(study, found.train_scores),
+    )
+    cost = np.where(
+        models.status == Status.DIVERGED, np.nan, -mean if first.higher_is_better else mean
+    )
+    points = selection.choose(study.axes, cost, error, study.alphas)
+    if points is None:
+        return result
+    best, simplest = study.finish(path, points)
+    choices = Choice(np.int32(points[0]), best), Choice(np.int32(points[1]), simplest)
+    return replace(result, choices=choices, held_out=_held_out(study, found, points[0]))

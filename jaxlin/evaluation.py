@@ -1,0 +1,79 @@
+"""Runs a study's lanes and scores them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin import parallel, scoring
+from jaxlin.arrays import Array
+from jaxlin.engine.lanes import Lanes, join
+from jaxlin.folds import Fold
+from jaxlin.scorers import Scorer
+from jaxlin.status import Status
+from jaxlin.study import Study
+
+
+class Evaluation(NamedTuple):
+    lanes: Lanes  # (folds, points), for every fold of the study
+    scores: Array  # (folds, scorers, points), for the scored folds
+    train_scores: Array  # (folds, points), by the first scorer, or None
+    # With no refits: each row's z by the model that did not see it, (points, outputs, rows).
+    left_out: Array = None
+
+
+def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], None]) -> Evaluation:
+    problem, parts = study.problem, []
+    scores: list[tuple[Array, Array]] = []
+
+    def score(item: tuple[Fold, Lanes]) -> tuple[Array, Array]:
+        fold, lanes = item
+
+        def on(rows: Array, scorers: list[Scorer], loss: Array) -> Array:
+            values = scoring.score_models(problem, scorers, rows, lanes.coef, lanes.intercept, loss)
+            return np.where(lanes.status == Status.DIVERGED, np.nan, values)
+
+        held_out = on(fold.test, scorers, lanes.known_loss[:, 0])
+        if not study.scores_training:
+            return held_out, None
+        return held_out, on(fold.training_rows(problem.rows), scorers[:1], lanes.known_loss[:, 1])[
+            0
+        ]
+
+    for batch, lanes in study.run(False, advance):
+        parts.append(lanes)
+        items = [
+            (fold, lanes.take(index)) for index, fold in enumerate(batch.folds) if len(fold.test)
+        ]
+        known = all(one.from_loss for one in scorers) and not np.isnan(lanes.known_loss[0, 0, 0])
+        rows = (
+            problem.rows * len(items)
+            if study.scores_training
+            else sum(len(fold.test) for fold, _ in items)
+        )
+        scores += parallel.run(score, items, (not known) * rows * lanes.coef[0].size * 2)
+    lanes = join(parts, axis=0)
+    if study.shortcut is not None:
+        z = study.left_out(lanes, advance)
+        return Evaluation(
+            lanes, scoring.score_each_row(problem, scorers, z).transpose(2, 0, 1), None, z
+        )
+    train_scores = np.array([train for _, train in scores]) if study.scores_training else None
+    return Evaluation(lanes, np.array([held_out for held_out, _ in scores]), train_scores)
+
+
+def pooled(study: Study, found: Evaluation, scorer: Scorer) -> Array:
+    """Each point's score on all the held-out predictions together."""
+    problem, lanes = study.problem, found.lanes
+    tests = (
+        [np.arange(problem.rows)] if study.shortcut else [fold.test for fold in study.folds[:-1]]
+    )
+
+    def predict(points: Array) -> Array:
+        if study.shortcut:
+            return found.left_out[points]
+        models = zip(tests, lanes.coef[:-1, points], lanes.intercept[:-1, points], strict=True)
+        return np.concatenate([scoring.predictor(problem, *model) for model in models], axis=-1)
+
+    scores = scoring.score_rows(problem, [scorer], np.concatenate(tests), study.points, predict)[0]
+    return np.where((lanes.status[:-1] == Status.DIVERGED).any(0), np.nan, scores)
