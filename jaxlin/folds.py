@@ -47,26 +47,31 @@ def _refined(cell: np.ndarray, part: np.ndarray) -> np.ndarray:
     return (np.cumsum(np.bincount(pattern) > 0) - 1)[pattern]
 
 
+def _members(cell: np.ndarray) -> np.ndarray:
+    """One row of each cell."""
+    member = np.empty(cell.max() + 1, np.intp)
+    member[cell] = np.arange(len(cell))
+    return member
+
+
 def _overlapping_batch(folds: Sequence[Fold], rows: int, most_cells: int) -> Batch:
     """As many of `folds` as make at most `most_cells` cells, and at least one."""
     cell = np.zeros(rows, np.intp)
-    counts: list[list[np.ndarray]] = []
+    parts: list[tuple[np.ndarray, int]] = []
     for fold in folds:
-        sets = [
-            np.bincount(part, minlength=rows)
-            for part in (fold.training_rows(rows), fold.test, fold.watch)
-        ]
-        finer = _refined(cell, np.ravel_multi_index(sets, [part.max() + 1 for part in sets]))
-        if counts and finer.max() >= most_cells:
+        # One number holds a row's training count, whether it is watched, and its test count.
+        part = np.bincount(fold.training_rows(rows), minlength=rows)
+        most = int(part.max())
+        np.add.at(part, fold.test, 2 * (most + 1))
+        part[fold.watch] += most + 1
+        finer = _refined(cell, part)
+        if parts and finer.max() >= most_cells:
             break
         cell = finer
-        counts.append(sets)
-    member = np.empty(cell.max() + 1, np.intp)
-    member[cell] = np.arange(rows)
-    train, test, watch = np.array(
-        [[part[member] for part in sets] for sets in counts], float
-    ).swapaxes(0, 1)
-    return Batch(folds[: len(counts)], cell.astype(np.uint16), train, test, watch)
+        parts.append((part, most + 1))
+    member = _members(cell)
+    rest, train = np.divmod([part[member] for part, _ in parts], [[base] for _, base in parts])
+    return Batch(folds[: len(parts)], cell.astype(np.uint16), train * 1.0, rest // 2 * 1.0, rest % 2 * 1.0)
 
 
 def batches(folds: Sequence[Fold], rows: int, most: int, most_cells: int = 0) -> Iterator[Batch]:
@@ -90,8 +95,7 @@ def by_class(
 ) -> Batch:
     """With cells of one class each, which count in training by their class's weight."""
     cell = _refined(batch.cell.astype(np.intp), codes.astype(np.intp))
-    member = np.empty(cell.max() + 1, np.intp)
-    member[cell] = np.arange(len(cell))
+    member = _members(cell)
     train, test, watch = (part[:, batch.cell[member]] for part in batch[2:])
     code = codes[member].astype(np.intp)
     if isinstance(class_weight, str):

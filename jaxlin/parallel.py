@@ -22,8 +22,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Below this many multiply-adds in all, starting threads costs more than it saves.
-LEAST_WORK = 5e6
+# With fewer multiply-adds to a task, threads only wait for each other's turn in the interpreter.
+LEAST_WORK = 1e6
 
 _task = threading.local()
 _lock = threading.Lock()
@@ -61,7 +61,7 @@ def checkpoint() -> None:
 
 def run(function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
     """`[function(item) for item in items]`. `work` estimates its multiply-adds."""
-    if min(len(items), WORKERS) < 2 or work < LEAST_WORK or hasattr(_task, "abandoned"):
+    if min(len(items), WORKERS) < 2 or work < LEAST_WORK * len(items) or hasattr(_task, "abandoned"):
         return [function(item) for item in items]
     abandoned, device = threading.Event(), jax.default_device.value
 

@@ -158,7 +158,7 @@ def plan(
         problem, schema, [*folds, ALL_ROWS], validation, solver, scored and cv is None, carve
     )
     folds = folds if refits is None else refits(problem, folds)
-    inputs.cv.require_weight(folds, problem.weight)
+    inputs.cv.require_weight(folds, problem)
 
     points = math.prod(map(len, swept.values()))
     _require_room(problem, points, len(folds), shortcut)

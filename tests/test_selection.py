@@ -33,7 +33,7 @@ def test_degree_300_on_100_rows_fits(standardize, reach):
     x = rng.uniform(-reach, reach, 100)
     y = x**2 / 2 + x + rng.normal(size=100)
     errors = [
-        jl.metrics.mse(y, jl.fit(x, y, degree=degree, standardize=standardize, tol=1e-3).predict(x))
+        jl.metrics.mse(y, jl.fit(x, y, degree=degree, standardize=standardize).predict(x))
         for degree in (2, 300)
     ]
     assert errors[1] < 0.8 * errors[0]

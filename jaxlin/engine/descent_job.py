@@ -1,7 +1,7 @@
 """One run of gradient descent: some lanes of one fold, driven in short calls and then judged."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxlin.penalty import Penalty
 from jaxlin.problem import Problem
 from jaxlin.solvers import chebyshev, sgd, training
 from jaxlin.solvers.descent import Params, Rule, State
+from jaxlin.solvers.sources import MomentSource, RowSource
 from jaxlin.status import Status
 
 # A stable plain full-batch step never raises the objective. Other steps wander, so they have
@@ -27,6 +28,8 @@ MOST_BATCH_VALUES, MOST_BATCH_ROWS = 2**19, 2**14
 FEWEST_FUSED_LANES = 16
 # A step's fixed cost, and a memory-bound update's cost per coefficient, in multiply-adds.
 STEP_OVERHEAD, UPDATE_COST = 5e4, 20
+
+row_losses = jax.jit(RowSource.losses, static_argnums=1)
 
 
 class Grid(NamedTuple):
@@ -78,7 +81,7 @@ class FoldDescent:
     def __init__(self, space: StepSpace, grid: Grid, advance: Callable[[float], None]) -> None:
         self.space, self.grid, self.advance, problem = space, grid, advance, space.problem
         self.by_moments = space.data.gram and isinstance(problem.family, Squared)
-        self.source = space.moments if self.by_moments else space.rows
+        self.source: Any = space.moments if self.by_moments else space.rows
         self.pass_rows = problem.features if self.by_moments else problem.rows
         shape = 1, *problem.coef_shape
         self.start = self.zeros = Params(np.zeros(shape), np.zeros(shape[:-1]))
@@ -87,9 +90,12 @@ class FoldDescent:
             self.start = space.to_steps(Params(*(part[None] for part in given)))
 
     def read(self, penalty: Penalty, params: Params) -> training.Reading:
-        params = spread(params, len(penalty.l1))
-        reading = training.read(self.space.problem.family, self.source, penalty, params)
-        return training.Reading(np.asarray(reading.losses), np.asarray(reading.objective), params)
+        """`params` has a lane for each penalty, or one for all."""
+        lanes, problem = len(penalty.l1), self.space.problem
+        measure = MomentSource.losses if self.by_moments else row_losses
+        losses = np.broadcast_to(measure(self.source, problem.family, params), (lanes, 3))
+        params = spread(params, lanes)
+        return training.reading(losses, penalty, params)
 
     def solve(
         self, rule: Rule, batch_size: int | None, seed: int, job: Job, leap_etas: int
@@ -144,7 +150,7 @@ class FoldDescent:
         ridge, epochs, space = job.penalty.ridge[::etas], self.grid.epochs, self.space
         steps = job.eta.reshape(-1, etas), epochs, chebyshev.degree_for(epochs)
         params = chebyshev.leap(
-            self.source, space.hessian, self.start, ridge, space.top_eigenvalue(ridge), *steps
+            self.source, space.hessian, self.start, ridge, space.top_eigenvalue(ridge, 0.5 / (epochs + 1)), *steps
         )
         self.advance(len(job.eta))
         return run._replace(

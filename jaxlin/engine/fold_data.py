@@ -124,12 +124,7 @@ class FoldData:
     @cached_property
     def train(self) -> Moments:
         """Each training set's moments, with the covariances of the targets alone."""
-        train = self.cell_moments.merge(self.batch.train, self.problem.outputs)
-        if not train.weight.all():
-            raise ValueError(
-                "class_weight leaves a training set with no weight. Weigh more classes."
-            )
-        return train
+        return self.cell_moments.merge(self.batch.train, self.problem.outputs)
 
     def second_moments(self, folds: Array) -> Array:
         """Of those training sets, about their means if there is an intercept. Needs `gram`."""
@@ -193,19 +188,22 @@ class FoldData:
 
     def block_shares(self, counts: Array) -> Array:
         """For sets made of `counts` (sets, cells), what turns a block's weights into a mean."""
-        total = counts @ self.cell_moments.weight
+        total = counts @ np.bincount(self.batch.cell, self.problem.weight, self.cells)
         return counts.T[self.layout[1]] / np.where(total > 0, total, np.nan)
 
     def _fill_blocks(self, centre: Array, scale: Array) -> Blocks:
         problem, (places, _) = self.problem, self.layout
-        filled = places >= 0
+        filled, changes = places >= 0, centre.any() or (scale != 1).any()
         X = aligned_zeros((*places.shape, problem.features + 1))
         X[..., -1][filled] = problem.fit_intercept
 
         def fill(part: slice) -> None:
             for block, index, count in zip(X[part], places[part], filled[part].sum(1), strict=True):
-                values = np.subtract(problem.X[index[:count]], centre, dtype=float)
-                np.divide(values, scale, out=block[:count, :-1])
+                values = problem.X[index[:count]].astype(float, copy=False)
+                if changes:
+                    values -= centre
+                    values /= scale
+                block[:count, :-1] = values
 
         parallel.run(fill, chunks(len(X), -(-len(X) // parallel.WORKERS)), 10 * X.size)
         y = problem.family.encode(problem.y[places.ravel()], problem.outputs)

@@ -88,17 +88,16 @@ class Glm:
 
     def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
         """Lanes of the last fold to nearly full precision, by the program that solved the path."""
-        # Unpenalised lanes are finished already.
-        count = np.count_nonzero(alpha)
-        if not count:
-            return start
-        coef = start.coef[:, :count] * self.data.problem.unit
-        level = start.intercept[:, :count] + coef @ self.centre
-        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(1, count, -1)
-        lanes = _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(
-            alpha[:count], guess
-        )
-        return join([lanes, start.take(np.s_[:, count:])], axis=1)
+        coef = start.coef * self.data.problem.unit
+        level = start.intercept + coef @ self.centre
+        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(len(alpha), -1)
+
+        def finish(lane: int) -> Lanes:
+            if alpha[lane] == 0:  # finished already
+                return start.take(np.s_[:, lane, None])
+            return _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(alpha[lane, None], guess[lane])
+
+        return join(parallel.run(finish, range(len(alpha)), 100 * self.blocks.X.size), axis=1)
 
     def in_input_units(self, coef: Array) -> tuple[Array, Array]:
         problem = self.data.problem

@@ -50,23 +50,23 @@ class RowSpace(NamedTuple):
         basis = self.directions[kept].T / self.singular[kept]
         metric = np.sqrt(ridge_weight)[:, None]
         if kept.any() and not kept.all():
-            basis = _least_norm(basis, self.directions[~kept].T, metric)
+            root = self.singular[kept, None] * self.directions[kept]
+            basis = _least_norm(basis, root, self.directions[~kept].T, metric)
         _, weight, rotation = np.linalg.svd(metric * basis, full_matrices=False)
         return basis, rotation.T, weight**2
 
 
-def _least_norm(basis: Array, null: Array, metric: Array) -> Array:
+def _least_norm(basis: Array, root: Array, null: Array, metric: Array) -> Array:
     """Each column of `basis`, moved along `null` to where it is shortest in `metric`."""
-    involved = np.linalg.norm(null, axis=1) > UNINVOLVED
-    null = null * involved[:, None]
-    metric = metric * involved[:, None]
-    metric = metric / (metric.max() or 1)
-    longest = np.maximum(10 * np.linalg.norm(basis, axis=0), 1 / UNINVOLVED)
-    # With units hundreds of orders apart, the shortest vector is too long at unit scale for its
-    # predictions to survive rounding. Flatten the metric until they do.
+    involved = np.linalg.norm(null, axis=1, keepdims=True) > UNINVOLVED
+    bearable = np.maximum(10 * EPS * np.linalg.norm(basis, axis=0), UNINVOLVED / 10)
+    # With units hundreds of orders apart, the shortest vector's predictions do not survive
+    # rounding. Flatten the metric until they do.
     for power in 0.5 ** np.arange(8):
-        flatter = metric**power
-        moved = basis - null @ np.linalg.lstsq(flatter * null, flatter * basis, rcond=1e-14)[0]
-        if (np.linalg.norm(moved, axis=0) <= longest).all():
-            return moved
+        for mask in (involved, True):
+            flatter = (metric * mask / (metric * mask).max()) ** power
+            move = (null * mask) @ np.linalg.lstsq(flatter * null, flatter * basis, rcond=1e-14)[0]
+            harm = np.linalg.norm(root @ move, axis=0) + EPS * np.linalg.norm(move, axis=0)
+            if (harm <= bearable).all():
+                return basis - move
     return basis

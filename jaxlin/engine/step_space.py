@@ -15,9 +15,11 @@ class StepSpace:
 
     def __init__(self, data: FoldData, fold: int) -> None:
         self.data, self.fold, self.problem = data, fold, data.problem
-        centre, _, live, self.unit = (part[fold] for part in data.scaling)
-        self.centre = centre * self.problem.standardize
-        self.gain = (live | (not self.problem.standardize)) / self.unit
+        self.centre, self.unit = np.zeros(self.problem.features), 1 / self.problem.unit
+        self.gain = self.problem.unit
+        if self.problem.standardize:
+            self.centre, _, live, self.unit = (part[fold] for part in data.scaling)
+            self.gain = live / self.unit
         self.sets = np.array(
             [data.batch.train[fold], data.batch.test[fold], data.batch.watch[fold]]
         )
@@ -56,15 +58,15 @@ class StepSpace:
         mean[-1], covariance[-1], covariance[:, -1] = self.problem.fit_intercept, 0, 0
         return np.nan_to_num(covariance + mean * mean[:, None], posinf=1e300, neginf=-1e300)
 
-    def top_eigenvalue(self, ridge: Array) -> Array:
-        """Of `hessian` plus each ridge, which spares the intercept.
+    def top_eigenvalue(self, ridge: Array, tolerance: float) -> Array:
+        """An upper bound for `hessian` plus each ridge, which spares the intercept.
 
         Sparing it is a change of rank one, so the answer is the top root of a secular equation.
         """
         values, vectors = np.linalg.eigh(self.hessian)
         low, high = np.maximum(values[-1], values[-2] + ridge), values[-1] + ridge
-        while (high - low > 1e-6 * high).any():
-            trials = np.linspace(low, high, 34).T
+        while (high - low > tolerance * high).any():
+            trials = low[:, None] + (high - low)[:, None] * np.arange(34) / 33
             apart = values + (ridge[:, None] - trials[:, 1:-1])[..., None]
             below = (ridge[:, None] * ((1 / apart) @ vectors[-1] ** 2) < 1).sum(1)
             low, high = (trials[np.arange(len(ridge)), below + side] for side in (0, 1))

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin.folds import Fold
 from jaxlin.inputs import settings, tables
+from jaxlin.problem import Problem
 
 SHORTCUTS = "loo", "alo"
 
@@ -155,16 +156,18 @@ def resolve(
     return folds
 
 
-def require_weight(folds: list[Fold], weight: np.ndarray | None) -> None:
-    if weight is None:
+def require_weight(folds: list[Fold], problem: Problem) -> None:
+    counted, name = problem.weights(np.arange(problem.rows)) > 0, "sample_weight"
+    if isinstance(problem.class_weight, np.ndarray) and not problem.class_weight.all():
+        counted, name = counted & (problem.class_weight > 0)[problem.y.astype(int)], "The weight"
+    if counted.all():
         return
-    counted = weight > 0
     total = counted.sum()
     for index, (test, train, _) in enumerate(folds):
         if not (total - counted[test].sum() if train is None else counted[train].sum()):
             raise ValueError(
-                f"sample_weight is zero in every training row of fold {index}. Change cv."
+                f"{name} is zero in every training row of fold {index}. Change cv."
             )
     tests = [fold.test for fold in folds if len(fold.test)]
     if tests and not any(counted[test].any() for test in tests):
-        raise ValueError("sample_weight is zero in every held-out row. Change cv.")
+        raise ValueError(f"{name} is zero in every held-out row. Change cv.")

@@ -32,7 +32,7 @@ MOST_FLOAT32_CONDITION = 1e5
 MOST_IDLE = 15
 # Steps of the active-set method per Newton step; an unfinished inner solve still descends.
 INNER_STEPS = 1000
-# Polishing the two chosen models leaves this many lanes of a block unfinished.
+# A polished model, or the stragglers of a block, get a pass of only this many lanes.
 FEW_LANES = 2
 
 
@@ -237,7 +237,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     length = jnp.where(rejected, length * parabola, length)
 
     objective = point.loss + penalty.value(point.coef) - setting.saturated[:, None]
-    aim = setting.aim * jnp.clip(objective / null, 1e-4, 1)
+    aim = setting.aim * jnp.where(setting.exact, 1, jnp.clip(objective / null, 1e-4, 1))
     origin = jnp.where(guessing, state.trial, point.coef)
     form = Gram(hessian, jnp.where(guessing, gradient, point.gradient), origin)
     solving = pending & sound
@@ -258,6 +258,8 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     gap = jnp.where(measured, gap, jnp.where(accepted, jnp.inf, state.gap))
     n_iter = state.n_iter + (pending & ~guessing)
     at_rounding = measured & own & (decrement < eps * null) & (rate > 0.5)
+    # Separated rows have no loss left that float64 could show.
+    at_rounding |= measured & (objective < 1e3 * eps * null)
     done = state.done | finished | at_rounding | (idle > MOST_IDLE) | (n_iter >= setting.max_iter)
 
     # Replace the Hessian when that is cheaper than the passes that the slowest lane still needs.

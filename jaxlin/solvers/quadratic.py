@@ -10,6 +10,7 @@ from jaxlin.arrays import Array, matmul
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import active_set, iterative, spectral
 from jaxlin.solvers.forms import Gram, Root, damping
+from jaxlin.solvers.lanewise import where
 
 # Scores move with the square root of the gap, so lanes aim well below `tol`.
 AIM = 1e-3
@@ -137,8 +138,12 @@ def solve_root(
         by_penalty = _penalty_gap(penalty, residual, jnp.maximum(objective, 0))
         return jnp.fmin((rotated**2 / curvature).sum(-1) / 2, by_penalty) / null
 
-    pending = pending & ((polish & (penalty.l1 > 0).any(-1)) | ~(measure(start) <= AIM * tol))
+    before = measure(start)
+    pending &= (polish & (penalty.l1 > 0).any(-1)) | ~(before <= AIM * tol)
     batched = jax.tree.map(lambda part: part[None], form)
     aim = jnp.full(pending.shape, jnp.where(polish, 0, AIM * tol * null))
     coef, steps = active_set.solve(batched, penalty, start, pending, aim, max_iter)
-    return Solution(coef, measure(coef), steps, (1 / curvature).sum()[None])
+    # At the limit of the arithmetic, a step can do harm.
+    after = measure(coef)
+    coef, gap = where(after <= jnp.fmax(before, AIM * tol), (coef, after), (start, before))
+    return Solution(coef, gap, steps, (1 / curvature).sum()[None])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxlin.arrays import Array, matmul
+from jaxlin.arrays import Array, matmul, namespace
 from jaxlin.blocks import Blocks
 from jaxlin.losses import Family
 from jaxlin.solvers.descent import Params
@@ -23,9 +23,10 @@ class MomentSource(NamedTuple):
     covariance: Array  # (3, columns, columns)
 
     def losses(self, family: Family, params: Params) -> Array:
-        signed = jnp.pad(params.coef, ((0, 0), (0, 1)), constant_values=-1)
+        xp = namespace(params.coef)
+        signed = xp.concatenate([params.coef, -xp.ones_like(params.coef[:, :1])], axis=1)
         bias = matmul(signed, self.mean.T) + params.intercept[:, None]
-        spread = (matmul(signed, self.covariance) * signed).sum(-1).T
+        spread = xp.vecdot(matmul(signed, self.covariance), signed).T
         return (abs(spread) + bias**2) / 2
 
     def gradient(self, family: Family, params: Params) -> Params:

@@ -59,11 +59,9 @@ class Run(NamedTuple):
     best_epoch: Array
 
 
-@partial(jax.jit, static_argnames="family")
-def read(family: Family, source: Source, penalty: Penalty, params: Params) -> Reading:
-    losses = source.losses(family, params)
-    coef = params.coef.reshape(len(losses), -1)
-    return Reading(losses, losses[:, 0] + jax.vmap(Penalty.value)(penalty, coef), params)
+def reading(losses: Array, penalty: Penalty, params: Params) -> Reading:
+    by_lane = Penalty(*(part[:, None] for part in penalty))
+    return Reading(losses, losses[:, 0] + by_lane.value(params.coef.reshape(len(losses), -1)), params)
 
 
 @partial(jax.jit, static_argnames="rule")
@@ -82,14 +80,15 @@ def _steps(
     """The steps from `start` to `stop` of a call that began at step `first`."""
     first, start, stop = span
     family, rule, origin = plan.family, plan.rule, state.step
-    outputs = state.params.intercept[0].size
+    # Stopped lanes lag behind, and what happens to them here is discarded.
+    before, outputs = origin.max() - start, state.params.intercept[0].size
 
     def epoch(index: Array) -> Array:
         return numbers.first_epoch + (first + index) // numbers.steps_per_epoch
 
     def one(state: State, gradient: Params, eta: Array, penalty: Penalty, index: Array) -> State:
         # A counter in the loop's state would cost an operation a step.
-        state = state._replace(step=origin.max() + index - start)
+        state = state._replace(step=before + index)
         return descent.update(rule, state, gradient, eta, penalty, epoch(index))._replace(step=None)
 
     def step(index: Array, state: State) -> State:
@@ -114,7 +113,7 @@ def _steps(
         X, y, share = (lax.dynamic_slice_in_dim(part, at, sgd.ROWS)[:, 0] for part in batches)
         index = at + jnp.arange(sgd.ROWS)
         rate = jax.vmap(rule.rate, (None, 0, 0))(
-            numbers.eta, origin.max() + index - start, epoch(index)
+            numbers.eta, before + index, epoch(index)
         )
         rate = jnp.where(index[:, None] < stop, rate, 0)
         push, keep = rate * share[:, None], 1 - rate * numbers.penalty.ridge
@@ -165,8 +164,9 @@ def advance(
         return steps(run, 0 * count, count), None
 
     def measure(run: Run) -> Reading:
-        reading = read(plan.family, source, numbers.penalty, run.state.params)
-        return reading if plan.record_params else reading._replace(params=None)
+        params = run.state.params
+        now = reading(source.losses(plan.family, params), numbers.penalty, params)
+        return now if plan.record_params else now._replace(params=None)
 
     def leg(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         """The steps up to the next reading."""
@@ -174,11 +174,11 @@ def advance(
         length = 1 if plan.record == "step" else per_epoch - (first + start) % per_epoch
         stop = jnp.minimum(start + length, count)
         run = steps(run, start, stop)
-        reading = measure(run)
+        now = measure(run)
         if records is not None:
-            records = jax.tree.map(lambda kept, new: kept.at[slot].set(new), records, reading)
+            records = jax.tree.map(lambda kept, new: kept.at[slot].set(new), records, now)
         if plan.stops:
-            run = where((first + stop) % per_epoch == 0, _observe(numbers, run, reading), run)
+            run = where((first + stop) % per_epoch == 0, _observe(numbers, run, now), run)
         return run, records, stop, slot + 1
 
     shapes = jax.eval_shape(measure, run) if plan.record else None
