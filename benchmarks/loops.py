@@ -35,7 +35,7 @@ def textbook_sweep(X, y, ids, alphas, etas, epochs):
 
 
 def batched_sweep(X, y, ids, alphas, etas, epochs):
-    """Every lane at once on Gram matrices, without temporaries. Returns (alphas, etas, folds) MSE."""
+    """All lanes at once on Gram matrices, in place. Returns (alphas, etas, folds) MSE."""
     table = np.column_stack([X, np.ones(len(X)), y])
     parts = [table[ids == fold] for fold in range(ids.max() + 1)]
     held = np.array([part.T @ part for part in parts] + [np.zeros((table.shape[1],) * 2)])

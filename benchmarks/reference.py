@@ -1,4 +1,4 @@
-"""A slow, plain NumPy solver that shares nothing with jaxlin. It checks answers here and in tests."""
+"""A slow, plain NumPy solver that shares nothing with jaxlin. It checks the tests too."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.scaling`: time and memory at ten times the rows, and ten times the lanes."""
+"""`python -m benchmarks.scaling`: time and memory at ten times the rows or the lanes."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor

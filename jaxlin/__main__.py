@@ -65,10 +65,11 @@ def race(
     warm = np.median([timed(sweep)[1] for _ in range(5)])
     with np.errstate(all="ignore"):
         scores, plain = timed(lambda: loop(result))
+    difference = np.nanmax(abs(result.scores / scores - 1))
     return result, (
         f"jaxlin: first call {first:.2f} s (it compiles), then {warm * 1e3:.1f} ms. "
         f"NumPy loop: {plain * 1e3:.0f} ms, {plain / warm:.0f}x as long.\n"
-        f"Largest relative difference between their scores: {np.nanmax(abs(result.scores / scores - 1)):.0e}"
+        f"Largest relative difference between their scores: {difference:.0e}"
     )
 
 

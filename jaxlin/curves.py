@@ -131,9 +131,9 @@ def bias_variance(
     progress: bool | str = "auto",
     **fit_arguments: Any,
 ) -> BiasVariance:
-    """Splits the squared test error of `fit` over bootstrap refits. Sequences make axes, as in `sweep`.
+    """Splits the squared test error of `fit` over bootstrap refits. Sequences make axes.
 
-    Give the noiseless function as `y_test` and the noise's variance as `noise`, where you know them.
+    Give the noiseless function as `y_test` and the noise's variance as `noise`, if known.
     With observed `y_test`, bias cannot be told from noise, and `bias_squared` holds both.
     """
     noise, resamples = settings.number(noise, "noise"), settings.count(resamples, "resamples", 2)

@@ -52,7 +52,8 @@ class QuadraticModel(Predictor):
         )
 
     def __repr__(self) -> str:
-        return f"QuadraticModel(features={self.schema.features}, classes=[{tables.listing(self.schema.labels)}])"
+        classes = tables.listing(self.schema.labels)
+        return f"QuadraticModel(features={self.schema.features}, classes=[{classes}])"
 
 
 class _Classes(NamedTuple):
@@ -131,7 +132,7 @@ def lda(
         pooled = classes.scatter.sum(0) / (classes.counts.sum() - len(classes.counts))
         values, vectors = np.linalg.eigh(_shrunk(pooled, shrinkage))
     kept, means = values > SINGULAR * len(values), classes.means @ vectors
-    # A direction without variance is a harmless repeat of other columns, unless the means differ in it.
+    # A direction without variance only repeats other columns, unless the means differ in it.
     if (abs(means[:, ~kept]) > 1e-5 * (1 + abs(means).max(initial=0))).any():
         raise ValueError(
             "The pooled covariance is singular: there are too few rows for the columns, or some "
@@ -166,8 +167,8 @@ def qda(
             values, vectors = np.linalg.eigh(covariance / deviation / deviation[:, None])
             if (values < SINGULAR * len(values)).any():
                 raise ValueError(
-                    f"The covariance of class {tables.listing([label])} is singular: it has too few "
-                    "rows, or a column that is constant or dependent there. Pass shrinkage=0.1."
+                    f"The covariance of class {tables.listing([label])} is singular: it has too "
+                    "few rows, or a constant or dependent column. Pass shrinkage=0.1."
                 )
             whitening.append(classes.projection @ (vectors / deviation[:, None] / np.sqrt(values)))
             log_volume.append(np.log(deviation).sum() + np.log(values).sum() / 2)

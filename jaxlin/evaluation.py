@@ -1,13 +1,14 @@
 """Runs a study's lanes and scores them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin import parallel, scoring
 from jaxlin.arrays import Array
-from jaxlin.engine.lanes import Lanes, join
+from jaxlin.engine.lanes import Lanes
 from jaxlin.folds import Fold
 from jaxlin.scorers import Scorer
 from jaxlin.status import Status
@@ -22,8 +23,20 @@ class Evaluation(NamedTuple):
     left_out: Array = None
 
 
+def _stored(kept: Lanes | None, lanes: Lanes, start: int, folds: int) -> Lanes:
+    """`kept` with a batch written into it. Joining them at the end would double the memory."""
+    if len(lanes.status) == folds:
+        return lanes
+    kept = kept or jax.tree.map(lambda part: np.empty((folds, *part.shape[1:]), part.dtype), lanes)
+    for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(lanes), strict=True):
+        whole[start : start + len(part)] = part
+    return kept
+
+
 def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], None]) -> Evaluation:
-    problem, parts = study.problem, []
+    problem = study.problem
+    kept: Any = None
+    start = 0
     scores: list[tuple[Array, Array]] = []
 
     def score(item: tuple[Fold, Lanes]) -> tuple[Array, Array]:
@@ -41,7 +54,7 @@ def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], Non
         ]
 
     for batch, lanes in study.run(False, advance):
-        parts.append(lanes)
+        kept, start = _stored(kept, lanes, start, len(study.folds)), start + len(batch.folds)
         items = [
             (fold, lanes.take(index)) for index, fold in enumerate(batch.folds) if len(fold.test)
         ]
@@ -52,7 +65,7 @@ def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], Non
             else sum(len(fold.test) for fold, _ in items)
         )
         scores += parallel.run(score, items, (not known) * rows * lanes.coef[0].size * 2)
-    lanes = join(parts, axis=0)
+    lanes = kept
     if study.shortcut is not None:
         z = study.left_out(lanes, advance)
         return Evaluation(

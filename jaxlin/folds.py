@@ -71,7 +71,9 @@ def _overlapping_batch(folds: Sequence[Fold], rows: int, most_cells: int) -> Bat
         parts.append((part, most + 1))
     member = _members(cell)
     rest, train = np.divmod([part[member] for part, _ in parts], [[base] for _, base in parts])
-    return Batch(folds[: len(parts)], cell.astype(np.uint16), train * 1.0, rest // 2 * 1.0, rest % 2 * 1.0)
+    return Batch(
+        folds[: len(parts)], cell.astype(np.uint16), train * 1.0, rest // 2 * 1.0, rest % 2 * 1.0
+    )
 
 
 def batches(folds: Sequence[Fold], rows: int, most: int, most_cells: int = 0) -> Iterator[Batch]:

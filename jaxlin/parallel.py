@@ -61,7 +61,11 @@ def checkpoint() -> None:
 
 def run(function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
     """`[function(item) for item in items]`. `work` estimates its multiply-adds."""
-    if min(len(items), WORKERS) < 2 or work < LEAST_WORK * len(items) or hasattr(_task, "abandoned"):
+    if (
+        min(len(items), WORKERS) < 2
+        or work < LEAST_WORK * len(items)
+        or hasattr(_task, "abandoned")
+    ):
         return [function(item) for item in items]
     abandoned, device = threading.Event(), jax.default_device.value
 

@@ -19,6 +19,7 @@ from jaxlin.problem import Problem
 from jaxlin.study import Study
 
 MOST_RESULT_BYTES = 4 * 2**30
+DATA_OPTIONS = "loss", "standardize", "fit_intercept", "sample_weight", "class_weight", "n_classes"
 
 
 def _alpha_axis(alpha: Any) -> Axis:
@@ -94,7 +95,8 @@ def _require_room(problem: Problem, points: int, folds: int, shortcut: str | Non
     if size > MOST_RESULT_BYTES:
         raise ValueError(
             f"The results of {points:,} grid points on these folds need {size / 2**30:,.1f} GiB of "
-            f"memory, past the limit of {MOST_RESULT_BYTES >> 30} GiB. Use a smaller grid or fewer folds."
+            f"memory, past the limit of {MOST_RESULT_BYTES >> 30} GiB. Use a smaller grid or "
+            "fewer folds."
         )
 
 
@@ -131,8 +133,11 @@ def plan(
         "l1_ratio": settings.axis(l1_ratio, "l1_ratio", partial(settings.number, high=1)),
         "alpha": _alpha_axis(alpha),
     }
+    for name in data_options:
+        settings.choice(name, "argument", DATA_OPTIONS)
+    squares = "coefficients" if solver is None or tol is not None else "features"
     problem, schema = inputs.problem.problem(
-        X, y, degree=max(axes["degree"].values), **data_options
+        X, y, squares=squares, degree=max(axes["degree"].values), **data_options
     )
     if solver is not None:
         axes |= inputs.descent.axes(solver, problem)

@@ -78,7 +78,7 @@ def standard_scaler(X: Any, *, sample_weight: Any = None) -> Scaler:
     """To mean zero and variance one, as `standardize=True` does. A constant column becomes zero."""
     with parallel.computing():
         y = np.zeros(len(X))
-        problem, schema = inputs.problem.problem(X, y, sample_weight=sample_weight)
+        problem, schema = inputs.problem.problem(X, y, sample_weight=sample_weight, squares=None)
         centre, scale, _, _ = FoldData(
             problem, next(batches([ALL_ROWS], len(y), 1)), gram=False
         ).scaling

@@ -100,7 +100,7 @@ class Sweep:
         """Each row's prediction, at the best point, by the model that did not see it.
 
         `X` is the table that was swept, or the hold-out set. `method` may also be "predict_proba"
-        or "decision_function". A row tested several times gets its mean score, one never tested NaN.
+        or "decision_function". A row tested often gets its mean score, one never tested NaN.
         """
         self._choice(False)
         assert self.held_out is not None

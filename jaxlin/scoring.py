@@ -1,6 +1,7 @@
 """Scores lanes on sets of rows."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -25,14 +26,14 @@ def predictor(problem: Problem, rows: Array, coef: Array, intercept: Array) -> A
     return z.reshape(len(coef), problem.outputs, len(rows))
 
 
-def _in_pieces(function: Callable[[Array], Array], z: Array) -> Array:
+def _in_pieces(score: Callable[[Array, Array], Array], z: Array, weight: Array) -> Array:
     """Equal pieces, so that a user's compiled metric meets one shape."""
     size = even_size(len(z), PIECE_VALUES // z[0].size)
     pieces = (
         z[part] if part.stop - part.start == size else padded(z[part], size)
         for part in chunks(len(z), size)
     )
-    return np.concatenate(list(map(function, pieces)))[: len(z)]
+    return np.concatenate([score(piece, weight) for piece in pieces])[: len(z)]
 
 
 def score_rows(
@@ -58,9 +59,7 @@ def score_rows(
         z[~finite] = 0
         for index, scorer in enumerate(scorers):
             if varied or not scorer.needs_variety:
-                values = _in_pieces(
-                    lambda piece, one=scorer: one.score(problem.family, y, piece, weight), z
-                )  # type: ignore[misc]
+                values = _in_pieces(partial(scorer.score, problem.family, y), z, weight)
                 scores[index, part] = np.where(finite, values, np.nan)
     return scores
 

@@ -160,12 +160,10 @@ class Study:
         z = join(parts, axis=0)
         rows = np.flatnonzero(np.isnan(z).any((0, 1)))
         if len(rows):
-            refits = replace(
-                self, folds=[Fold(row[None]) for row in rows], shortcut=None, _latest={}
-            )
+            refits = replace(self, folds=list(map(Fold, rows[:, None])), shortcut=None, _latest={})
             lanes = join([lanes for _, lanes in refits.run(False, advance)], axis=0)
-            for row, coef, intercept in zip(rows, lanes.coef, lanes.intercept, strict=True):
-                z[:, :, row] = scoring.predictor(self.problem, row[None], coef, intercept)[..., 0]
+            for fold, *model in zip(refits.folds, lanes.coef, lanes.intercept, strict=True):
+                z[..., fold.test] = scoring.predictor(self.problem, fold.test, *model)
         return z
 
     def model(self, lanes: Lanes, degree: int | None = None) -> Model:

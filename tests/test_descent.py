@@ -19,8 +19,22 @@ from jaxlin import GradientDescent, Status
 from tests.data import IDS, LOSSES, ROWS, parameters, table
 
 
-def textbook(X, y, eta, epochs, loss="squared", alpha=0.0, l1_ratio=0.0, batch_size=None, *,
-             schedule=None, unit="step", subgradient=False, weight=None, fit_intercept=True):  # fmt: skip
+def textbook(
+    X,
+    y,
+    eta,
+    epochs,
+    loss="squared",
+    alpha=0.0,
+    l1_ratio=0.0,
+    batch_size=None,
+    *,
+    schedule=None,
+    unit="step",
+    subgradient=False,
+    weight=None,
+    fit_intercept=True,
+):
     """The parameters at the start and after every step, with the rows taken in order."""
     target = np.eye(3)[y] if loss == "softmax" else y[:, None]
     mean = {"squared": lambda z: z, "logistic": expit, "softmax": lambda z: softmax(z, axis=1)}[

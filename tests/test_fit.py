@@ -69,7 +69,7 @@ def test_standardize_penalises_unit_variance_columns(loss):
     options = {"loss": loss, "alpha": 0.05, "l1_ratio": 0.5}
     model, scaled = jl.fit(X, y, standardize=True, **options), jl.fit(Z, y, **options)
     assert_allclose(model.coef * X.std(0), scaled.coef, atol=1e-8)
-    # Softmax scores may differ by a constant, since its intercepts sum to zero in each model's units.
+    # Softmax scores may differ by a constant: intercepts sum to zero in each model's units.
     method = "predict" if loss == "squared" else "predict_proba"
     assert_allclose(getattr(model, method)(X), getattr(scaled, method)(Z), atol=1e-8)
 

@@ -150,7 +150,12 @@ class FoldDescent:
         ridge, epochs, space = job.penalty.ridge[::etas], self.grid.epochs, self.space
         steps = job.eta.reshape(-1, etas), epochs, chebyshev.degree_for(epochs)
         params = chebyshev.leap(
-            self.source, space.hessian, self.start, ridge, space.top_eigenvalue(ridge, 0.5 / (epochs + 1)), *steps
+            self.source,
+            space.hessian,
+            self.start,
+            ridge,
+            space.top_eigenvalue(ridge, 0.5 / (epochs + 1)),
+            *steps,
         )
         self.advance(len(job.eta))
         return run._replace(

@@ -62,7 +62,7 @@ class FoldData:
         return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def training_weights(self, fold: int) -> tuple[Array, Array]:
-        """The fold's training rows in order, a repeated one each time, and their weights in the fit."""
+        """The fold's training rows in order, repeats included, and their weights in the fit."""
         rows = self.batch.folds[fold].training_rows(self.problem.rows)
         weight = self.problem.weights(rows)
         if self.problem.class_weight is not None:
@@ -78,11 +78,8 @@ class FoldData:
             self.problem, y=1.0 * (self.problem.y == code), family=Logistic(), outputs=1
         )
         columns = np.r_[:features, features + code]
-        view.train = Moments(
-            train.weight,
-            *(part[:, columns] for part in train[1:4]),
-            train.product[:, code, None][..., columns],
-        )
+        anchor, offset, square, product = (part[..., columns] for part in train[1:])
+        view.train = Moments(train.weight, anchor, offset, square, product[:, code, None])
         view._blocks = {
             True: (blocks._replace(y=np.asarray(blocks.y)[:, code, None].copy()), centre, scale)
         }

@@ -90,12 +90,16 @@ class Glm:
         """Lanes of the last fold to nearly full precision, by the program that solved the path."""
         coef = start.coef * self.data.problem.unit
         level = start.intercept + coef @ self.centre
-        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(len(alpha), -1)
+        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(
+            len(alpha), -1
+        )
 
         def finish(lane: int) -> Lanes:
             if alpha[lane] == 0:  # finished already
                 return start.take(np.s_[:, lane, None])
-            return _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(alpha[lane, None], guess[lane])
+            return _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(
+                alpha[lane, None], guess[lane]
+            )
 
         return join(parallel.run(finish, range(len(alpha)), 100 * self.blocks.X.size), axis=1)
 

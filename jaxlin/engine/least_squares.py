@@ -136,8 +136,8 @@ class LeastSquares:
             shrunk = target[space.singular > 0] @ rotation / (1 + alpha[smooth, None] * weight)
             start[smooth] = shrunk @ rotation.T @ basis.T
         solution = quadratic.solve_root(
-            space.singular, space.directions, target, self.null[fold], Path(alpha, l1_ratio, weights),
-            start[None], request,
+            space.singular, space.directions, target, self.null[fold],
+            Path(alpha, l1_ratio, weights), start[None], request,
         )  # fmt: skip
         return jax.device_get(solution)
 

@@ -48,7 +48,7 @@ def ridge(data: FoldData, alphas: Array) -> Array:
 
 
 def _one_newton_step(data: FoldData, coef: Array, intercept: Array, penalty: Penalty) -> Array:
-    """Shape (outputs, rows). `coef` (outputs, features) and `penalty` are for unit-scaled columns."""
+    """Shape (outputs, rows). `coef` (outputs, features) and `penalty` are at unit scale."""
     problem, family, outputs = data.problem, data.problem.family, len(coef)
     free = ((coef != 0) | (penalty.l1 == 0)) & data.scaling.live[-1]
     used = np.flatnonzero(free.any(0))
@@ -72,7 +72,7 @@ def _one_newton_step(data: FoldData, coef: Array, intercept: Array, penalty: Pen
         )
 
     parts = chunks(problem.rows, PIECE_VALUES // (width * outputs**2))
-    hessian = np.zeros((outputs, outputs, width, width))
+    hessian: Array = np.zeros((outputs, outputs, width, width))
     for X, _, _, second in map(local, parts):
         hessian += (second[:, :, None] * X.T) @ X
     hessian = hessian.swapaxes(1, 2).reshape(outputs * width, -1)

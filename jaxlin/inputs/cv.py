@@ -47,7 +47,7 @@ def _dealt(folds: int, rows: int, seed: int, strata: np.ndarray | None) -> np.nd
 def _dealt_groups(
     folds: int, groups: np.ndarray, seed: int, strata: np.ndarray | None
 ) -> np.ndarray:
-    """Each group goes to the emptiest fold: the largest first, one commonest class after another."""
+    """Each group goes to the emptiest fold: largest first within each commonest class."""
     sizes = np.bincount(groups)
     commonest = np.zeros_like(sizes)
     if strata is not None:
@@ -59,7 +59,7 @@ def _dealt_groups(
     loads, ids = [(0, fold) for fold in range(folds)], np.empty_like(sizes)
     for group in order:
         load, ids[group] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[group], loads[0][1]))
+        heapq.heapreplace(loads, (load + int(sizes[group]), loads[0][1]))
     return ids[groups]
 
 
@@ -151,7 +151,8 @@ def resolve(
             np.asarray(groups)[fold.test], np.asarray(groups)[fold.training_rows(rows)]
         ).any():
             raise ValueError(
-                f"cv fold {index} trains and tests on the same group. Pass a number of folds, or drop groups."
+                f"cv fold {index} trains and tests on the same group. Pass a number of folds, or "
+                "drop groups."
             )
     return folds
 
@@ -165,9 +166,7 @@ def require_weight(folds: list[Fold], problem: Problem) -> None:
     total = counted.sum()
     for index, (test, train, _) in enumerate(folds):
         if not (total - counted[test].sum() if train is None else counted[train].sum()):
-            raise ValueError(
-                f"{name} is zero in every training row of fold {index}. Change cv."
-            )
+            raise ValueError(f"{name} is zero in every training row of fold {index}. Change cv.")
     tests = [fold.test for fold in folds if len(fold.test)]
     if tests and not any(counted[test].any() for test in tests):
         raise ValueError(f"{name} is zero in every held-out row. Change cv.")

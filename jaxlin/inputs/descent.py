@@ -97,7 +97,7 @@ def grid(
     lanes: int,
     rows: int,
 ) -> Grid:
-    """`lanes` counts the lanes of the whole call, folds included; `rows` its largest training set."""
+    """`lanes` counts all the lanes of the call, and `rows` its largest training set."""
     pairs = product(axes["schedule"].values, axes["optimizer"].values)
     rules = [rule(solver, *pair, problem.fit_intercept, has_l1) for pair in pairs]
     epochs = settings.count(solver.epochs, "epochs", 0)

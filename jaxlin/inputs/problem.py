@@ -98,7 +98,9 @@ def problem(
     sample_weight: Any = None,
     class_weight: Any = None,
     n_classes: Any = None,
+    squares: str | None = "features",
 ) -> tuple[Problem, Schema]:
+    """`squares` says what will be the order of a square matrix: "coefficients" or "features"."""
     family = family_of(loss)
     if is_traced(X, y, sample_weight):
         raise TypeError("fit and sweep need concrete data. Call them outside jit, vmap and grad.")
@@ -123,9 +125,10 @@ def problem(
         target, outputs = tables.real_vector(y, "y", rows, X), 1
         schema = Schema(family, features, degree, raw.names, None, None)
     width = polynomial.width(features, degree)
-    if width * outputs > MOST_COEFFICIENTS:
+    order = width * (outputs if squares == "coefficients" and family.shift_invariant else 1)
+    if squares and order > MOST_COEFFICIENTS:
         raise ValueError(
-            f"The model would have {width * outputs:,} coefficients, past the limit of "
+            f"The model would have {order:,} coefficients, past the limit of "
             f"{MOST_COEFFICIENTS:,}. Use fewer columns{' or a lower degree' * (degree > 1)}."
         )
     weight = tables.weights(sample_weight, rows, beside)

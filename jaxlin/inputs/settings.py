@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlin.arrays import is_traced
 from jaxlin.inputs.tables import listing
 
 
@@ -32,6 +33,10 @@ def flag(value: Any, name: str) -> bool:
 
 
 def _scalar(value: Any) -> Any:
+    if is_traced(value):
+        raise TypeError(
+            "fit and sweep need concrete settings. Call them outside jit, vmap and grad."
+        )
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
@@ -86,7 +91,11 @@ def axis(value: Any, name: str, check: Any) -> Axis:
     if not items:
         raise ValueError(f"{name} is empty. Give it at least one value.")
     values = [check(item, f"{name}[{index}]") for index, item in enumerate(items)]
-    labels = list(value) if isinstance(value, Mapping) else values
+    labels = (
+        list(value)
+        if isinstance(value, Mapping)
+        else [item if callable(item) else clean for item, clean in zip(items, values, strict=True)]
+    )
     plain = {type(label) for label in labels} in ({int}, {float}, {str})
     return Axis(values, np.array(labels) if plain else np.fromiter(labels, object))
 

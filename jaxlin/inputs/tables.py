@@ -155,7 +155,7 @@ def vector(data: Any, name: str, rows: int | None, beside: Any = None) -> Array:
         raise ValueError(f"{name} has {len(values)} values for {rows} rows. They must match.")
     if hasattr(data, "iloc") and hasattr(beside, "iloc") and not data.index.equals(beside.index):
         raise ValueError(
-            f"The pandas index of {name} differs from that of the other argument, so their rows may "
+            f"The pandas index of {name} differs from the other argument's, so their rows may "
             f"not line up. Reindex it, or pass {name}.to_numpy() to pair them by position."
         )
     return values

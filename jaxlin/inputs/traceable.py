@@ -55,8 +55,8 @@ def optimizer(function: Any, name: str, like: Params) -> Traced | None:
         return None
     if hasattr(function, "update") or not callable(function):
         raise TypeError(
-            f"{name} must be a function from a learning rate to an optax optimizer: pass optax.adam, "
-            "not optax.adam(0.1), and give the rate as eta."
+            f"{name} must be a function from a learning rate to an optax optimizer: pass "
+            "optax.adam, not optax.adam(0.1), and give the rate as eta."
         )
 
     def probe(rate: Any, params: Params) -> Any:

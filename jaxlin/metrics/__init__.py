@@ -57,7 +57,7 @@ def poisson_deviance(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Arr
 
 
 def log_loss(y_true: Any, y_proba: Any, sample_weight: Any = None, *, labels: Any = None) -> Array:
-    """The mean cross entropy. `y_proba` has a column per sorted label, or is the greater label's."""
+    """Cross entropy. `y_proba` has a column per sorted label, or is the greater label's."""
     _, codes, proba, weight = predictions.scored(y_true, y_proba, sample_weight, labels)
     xp = namespace(proba)
     if xp is np and not 0 <= proba.min() <= proba.max() <= 1:
@@ -102,8 +102,10 @@ def _class_metric(name: str, meaning: str) -> Any:
             settings.choice(average, "average", ["binary", "micro", "macro", "weighted"])
         pair, weight = predictions.label_pair(y_true, y_pred, sample_weight)
         if average != "binary":
-            labels, codes = predictions.coded(pair, labels)
-            return _result(formulas.class_score(name, *codes, weight, len(labels), average), y_pred)
+            labels, (y, predicted) = predictions.coded(pair, labels)
+            return _result(
+                formulas.class_score(name, y, predicted, weight, len(labels), average), y_pred
+            )
         found, codes = predictions.coded(pair, [pos_label] if is_traced(pair) else None)
         if len(found) > 2:
             raise ValueError(f'There are {len(found)} classes. Pass average="macro", or None.')
@@ -139,7 +141,8 @@ def _positive(classes: np.ndarray, pos_label: Any) -> int:
 def _require_every_class(classes: np.ndarray, totals: Array) -> None:
     if not is_traced(totals) and not totals.all():
         raise ValueError(
-            f"y_true has no row of class {tables.listing(classes[totals == 0])}. ROC needs every class."
+            f"y_true has no row of class {tables.listing(classes[totals == 0])}. "
+            "ROC needs every class."
         )
 
 

@@ -64,7 +64,7 @@ def class_score(
 ) -> Array:
     """Precision, recall or F1. The code `classes` stands for any label that is not scored.
 
-    `average` is None, "micro", "macro", "weighted", or "present": macro over the classes that occur.
+    `average` is None, "micro", "macro", "weighted", or "present": macro over those that occur.
     """
     hits, actual, claimed = (
         tally(codes, share, classes + 1)[..., :classes]

@@ -50,9 +50,9 @@ def factorize(hessian: Array, penalty: Penalty) -> Factors:
     diagonal = jnp.diagonal(hessian, axis1=-2, axis2=-1)
     root = _inverse_root(hessian, penalty.ridge[:, -1] + damping(hessian) * diagonal)
     condition = ((root**2).sum(-1) * diagonal).sum(-1)
-    # The best shift is the geometric mean of the spectrum's ends. Faces are better conditioned
-    # than the whole, hence the floor.
-    shift = diagonal * jnp.clip(jnp.sqrt(hessian.shape[-1] / condition), 0.1, 1)[:, None]
+    # The best shift follows the harmonic mean of the spectrum; the factor was measured. Faces are
+    # better conditioned than the whole, hence the floor.
+    shift = diagonal * jnp.clip(2.6 * hessian.shape[-1] / condition, 0.1, 1)[:, None]
 
     def invert() -> Array:
         shifted_root = _inverse_root(hessian, shift)

@@ -116,7 +116,8 @@ def _refresh(family: Family, blocks: Blocks, state: State) -> Curvature:
     old = state.curvature
 
     def shared() -> tuple[Array, Array]:
-        hessian, rows = passes.hessians(family, blocks, at[-1], blocks.share, jnp.float32)
+        last = len(at) - 1 - pending.any(1)[::-1].argmax()
+        hessian, rows = passes.hessians(family, blocks, at[last], blocks.share, jnp.float32)
         return hessian, jnp.broadcast_to(rows[:, None], old.reference.shape)
 
     def replace(fold: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -271,9 +272,10 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     shared = (
         curvature.shared & ~confirm & ~(slow & (~sound | (state.iteration > 3) | rejected.any()))
     )
+    curvature = curvature._replace(shared=shared, stale=slow | confirm)
     return State(
         point, trial, gradient, length, jnp.where(guessing, 0, slope), rejected, gap, idle, done,
-        n_iter, state.iteration + 1, curvature._replace(shared=shared, stale=slow | confirm), factors,
+        n_iter, state.iteration + 1, curvature, factors,
     )  # fmt: skip
 
 

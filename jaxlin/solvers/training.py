@@ -61,7 +61,9 @@ class Run(NamedTuple):
 
 def reading(losses: Array, penalty: Penalty, params: Params) -> Reading:
     by_lane = Penalty(*(part[:, None] for part in penalty))
-    return Reading(losses, losses[:, 0] + by_lane.value(params.coef.reshape(len(losses), -1)), params)
+    return Reading(
+        losses, losses[:, 0] + by_lane.value(params.coef.reshape(len(losses), -1)), params
+    )
 
 
 @partial(jax.jit, static_argnames="rule")
@@ -112,9 +114,7 @@ def _steps(
         at = start + group * sgd.ROWS
         X, y, share = (lax.dynamic_slice_in_dim(part, at, sgd.ROWS)[:, 0] for part in batches)
         index = at + jnp.arange(sgd.ROWS)
-        rate = jax.vmap(rule.rate, (None, 0, 0))(
-            numbers.eta, before + index, epoch(index)
-        )
+        rate = jax.vmap(rule.rate, (None, 0, 0))(numbers.eta, before + index, epoch(index))
         rate = jnp.where(index[:, None] < stop, rate, 0)
         push, keep = rate * share[:, None], 1 - rate * numbers.penalty.ridge
         return sgd.several_steps(
