@@ -117,8 +117,8 @@ def _mapped(function: Callable[..., Array], y: Array, prediction: Array, weight:
 def _custom(function: Any, classes: np.ndarray | None) -> Scorer:
     if not callable(function):
         raise TypeError(f"scoring must be the name of a metric, or a function, not {function!r}.")
-    rows = np.ones(3)
-    example = (rows, rows) if classes is None else (rows.astype(int), np.ones((3, len(classes))))
+    rows = np.ones(64)
+    example = (rows, rows) if classes is None else (rows.astype(int), np.ones((64, len(classes))))
     try:
         traced = traceable.Traced(function, function, *example, rows)
         shape = jnp.shape(jax.eval_shape(traced, *example, rows))

@@ -208,6 +208,22 @@ def test_separability_agrees_with_a_linear_program(classes, rng):
     assert 5 < sum(verdicts) < 55
 
 
+def test_each_fold_of_a_sweep_gets_its_own_verdict_on_separation():
+    X, y = table("logistic")
+    # One positive row in each of folds 0 and 1 has the feature, and one negative row in fold 1.
+    X[:, 0] = 0
+    for fold, label in ((0, 1), (1, 1), (1, 0)):
+        X[np.flatnonzero((fold == IDS) & (y == label))[0], 0] = 1
+    X[:, 1] = np.where(IDS == 1, X[:, 1], (2 * y - 1) * abs(X[:, 1]) * (np.arange(ROWS) % 2))
+    for columns in ([0, 2, 3, 4], [1, 2, 3, 4]):
+        with pytest.warns(jl.ConvergenceWarning, match="SEPARABLE in 1 of 4"):
+            result = jl.sweep(X[:, columns], y, loss="logistic", cv=IDS)
+        assert_array_equal(result.status == Status.SEPARABLE, [False, True, False])
+    separated = np.column_stack([(2 * y - 1) * (np.arange(ROWS) % 7 == 0), X[:, 2:]])
+    with pytest.warns(jl.ConvergenceWarning, match="SEPARABLE in 4 of 4"):
+        jl.sweep(separated, y, loss="logistic", cv=IDS)
+
+
 def test_logistic_regression_far_from_the_origin(solve):
     model = solve(2e6 + np.repeat([0, 10], 4), [1, 0, 0, 0, 1, 1, 1, 0], loss="logistic")
     assert_allclose(model.coef, [np.log(9) / 10], rtol=1e-10)

@@ -167,10 +167,8 @@ class _Walk:
     ) -> None:
         self.glm, self.l1_ratio, self.accuracy, self.mends = glm, l1_ratio, accuracy, mends
         self.count, self.folds = len(folds), padded(folds, len(glm.groups[0]))
-        self.point, self.alpha = (
-            newton.Point(*(part[self.folds] for part in glm.empty)),
-            np.zeros(0),
-        )
+        self.point = newton.Point(*(part[self.folds] for part in glm.empty))
+        self.alpha = np.zeros(0)
         self.blocks = glm.blocks._replace(share=np.asarray(glm.blocks.share)[:, self.folds])
         count, size = glm.live[self.folds].shape
         reference = np.zeros((len(self.blocks.y), count, *self.blocks.y.shape[1:]))
@@ -200,9 +198,8 @@ class _Walk:
         wanted[real] = True
         family, unpenalised = glm.data.problem.family, alpha[-1] == 0
         aim = min(accuracy.tol, UNPENALISED if unpenalised else POLISHED if accuracy.polish else 1)
-        null = glm.null[folds]
         setting = newton.Setting(
-            glm.live[folds], null, 0 * null, np.float64(aim), unpenalised, accuracy.max_iter
+            glm.live[folds], glm.null[folds], np.float64(aim), unpenalised, accuracy.max_iter
         )
         path = Path(alpha, self.l1_ratio, Penalty(*(part[folds] for part in glm.weights)))
         last = newton.Point(*(part[:, -1:] for part in self.point))

@@ -111,8 +111,8 @@ def admm(
 
 
 def conjugate_gradient(
-    form: Gram, factors: Factors, penalty: Penalty, start: Array, goal: Array, max_iter: Array
-) -> tuple[Array, Array]:
+    form: Gram, factors: Factors, penalty: Penalty, start: Array, goal: Array
+) -> Array:
     """Smooth lanes, preconditioned by the weakest ridge, until their gain bound is `goal`."""
 
     def precondition(residual: Array) -> tuple[Array, Array]:
@@ -132,9 +132,5 @@ def conjugate_gradient(
     residual = penalty.residual(start, form.gradient(start))
     downhill, size = precondition(residual)
     enough = goal[..., None]
-    most = jnp.minimum(max_iter, MOST_STEPS)
     state = start, residual, -downhill, size, jnp.int32(0)
-    coef, *_, steps = lax.while_loop(
-        lambda s: (s[3] > enough).any() & (s[4] < most), iterate, state
-    )
-    return coef, steps
+    return lax.while_loop(lambda s: (s[3] > enough).any() & (s[4] < MOST_STEPS), iterate, state)[0]

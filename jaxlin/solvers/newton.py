@@ -38,8 +38,7 @@ FEW_LANES = 2
 
 class Setting(NamedTuple):
     live: Array  # (folds, coordinates): false where a column is constant in the fold
-    null: Array  # (folds,): the objective with no features, less the saturated loss
-    saturated: Array  # (folds,)
+    null: Array  # (folds,): the objective with no features
     aim: Array  # the gap at which a lane stops, relative to its own objective
     exact: Array  # whether a lane may stop only on its own fresh Hessian
     max_iter: Array
@@ -120,14 +119,14 @@ def _refresh(family: Family, blocks: Blocks, state: State) -> Curvature:
         hessian, rows = passes.hessians(family, blocks, at[last], blocks.share, jnp.float32)
         return hessian, jnp.broadcast_to(rows[:, None], old.reference.shape)
 
-    def replace(fold: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
+    def replace(position: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
+        fold = jnp.searchsorted(pending.any(1).cumsum(), position + 1, method="compare_all")
         share = lax.dynamic_slice_in_dim(blocks.share, fold, 1, axis=1)
-        needed = blocks._replace(used=jnp.where(pending[fold].any(), blocks.used, 0))
-        hessian, rows = passes.hessians(family, needed, at[fold], share, at.dtype)
+        hessian, rows = passes.hessians(family, blocks, at[fold], share, at.dtype)
         return both[0].at[fold].set(hessian[0]), both[1].at[:, fold].set(rows)
 
     def own() -> tuple[Array, Array]:
-        return lax.fori_loop(0, len(at), replace, (old.hessian, old.reference))
+        return lax.fori_loop(0, pending.any(1).sum(), replace, (old.hessian, old.reference))
 
     hessian, reference = lax.cond(old.shared, shared, own)
     return old._replace(hessian=hessian, reference=reference)
@@ -193,9 +192,7 @@ def _minimize_model(
     def smooth() -> Array:
         gain = factors.newton_gain(penalty.residual(form.origin, form.slope))
         goal = jnp.where(pending, FORCING * gain / 10, jnp.inf)
-        return iterative.conjugate_gradient(form, factors, penalty, form.origin, goal, INNER_STEPS)[
-            0
-        ]
+        return iterative.conjugate_gradient(form, factors, penalty, form.origin, goal)
 
     def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
         coef, _, rounds, _ = state
@@ -237,7 +234,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     length = jnp.where(accepted, jnp.minimum(1, 4 * state.length), state.length)
     length = jnp.where(rejected, length * parabola, length)
 
-    objective = point.loss + penalty.value(point.coef) - setting.saturated[:, None]
+    objective = point.loss + penalty.value(point.coef)
     aim = setting.aim * jnp.where(setting.exact, 1, jnp.clip(objective / null, 1e-4, 1))
     origin = jnp.where(guessing, state.trial, point.coef)
     form = Gram(hessian, jnp.where(guessing, gradient, point.gradient), origin)
@@ -245,9 +242,9 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     target, decrement = _minimize_model(form, factors, penalty, solving, aim * null / SAFETY / 10)
     step = jnp.where(solving[..., None], target - origin, 0)
     slope = (form.slope * step).sum(-1) + penalty.change(origin, origin + step)
-    trial = jnp.where(
-        (length == 1)[..., None] & solving[..., None], target, origin + length[..., None] * step
-    )
+    trial = where((length == 1) & solving, target, origin + length[..., None] * step)
+    # A finished lane keeps its last step, which the caller still needs.
+    trial = where(pending, trial, state.trial)
 
     # The true Hessian is at least `ratio` times the model's, which bounds the true decrement.
     gap = decrement / null * jnp.maximum(SAFETY, 4 / ratio)
