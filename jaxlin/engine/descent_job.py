@@ -202,23 +202,36 @@ class FoldDescent:
             self.advance(lanes * count / total)
         return jax.tree.map(np.asarray, run)
 
+    def _is_below(self, job: Job, params: Params, first: training.Reading, ceiling: Array) -> Array:
+        """Whether each lane's objective is at most `ceiling`."""
+        if self.space.problem.family.classifies:
+            # A log loss rises no faster than its scores move, which often spares a pass.
+            coef, intercept = (abs(new - old) for new, old in zip(params, self.start, strict=True))
+            moved = (coef @ self.space.column_sizes + intercept).reshape(len(coef), -1).sum(1)
+            below = (
+                training.reading(first.losses + moved[:, None], job.penalty, params).objective
+                <= ceiling
+            )
+            if below.all():
+                return below
+        return self.read(job.penalty, params).objective <= ceiling
+
     def _judge(self, job: Job, run: training.Run, first: training.Reading, limit: float) -> Lanes:
-        grid, space, last = self.grid, self.space, self.read(job.penalty, run.state.params)
+        grid, space = self.grid, self.space
         status = np.where(run.running, Status.COMPLETED, Status.STOPPED_EARLY).astype(np.int32)
         gap, held_out = np.full(len(status), np.nan), np.full((len(status), 2), np.nan)
         params = run.best if grid.patience else run.state.params
         if job.goal is not None:
-            objective = (self.read(job.penalty, params) if grid.patience else last).objective
+            objective = self.read(job.penalty, params).objective
             gap = np.maximum(objective - job.goal.lower_bound, 0) / job.goal.null
             status[run.running] = Status.MAX_ITER
             reached = objective <= job.goal.objective
-            status[reached] = np.where(job.goal.separable, Status.SEPARABLE, Status.CONVERGED)[
-                reached
-            ]
+            status[reached] = Status.CONVERGED
+            status[reached & job.goal.separable] = Status.SEPARABLE
         worst = first.objective
         if grid.init is not None:
             worst = np.maximum(worst, self.read(job.penalty, self.zeros).objective)
-        status[~(last.objective <= limit * worst)] = Status.DIVERGED
+        status[~self._is_below(job, run.state.params, first, limit * worst)] = Status.DIVERGED
 
         coef, intercept = space.to_input(params)
         if self.by_moments:

@@ -46,6 +46,14 @@ class StepSpace:
         return MomentSource(mean, merged.product[:, :columns, :columns] * gain * gain[:, None])
 
     @cached_property
+    def column_sizes(self) -> Array:
+        """Root mean squares over the training rows."""
+        train, columns = self.data.train, np.s_[self.fold, : self.problem.features]
+        return (
+            np.hypot(train.mean[columns] - self.centre, np.sqrt(train.square[columns])) * self.gain
+        )
+
+    @cached_property
     def rows(self) -> RowSource:
         blocks, centre, scale = self.data.blocks(standard=self.problem.standardize)
         blocks = blocks._replace(share=self.data.block_shares(self.sets))

@@ -20,7 +20,7 @@ from jaxlin.solvers.sources import MomentSource
 
 def degree_for(epochs: int) -> int:
     """The terms that give `(1 - x)**epochs` on [0, 2] to rounding: they fall as a Gaussian."""
-    return 64 * (1 + int(min(epochs, 8 * epochs**0.5 + 8)) // 64)
+    return 32 * (1 + int(min(epochs, 8.8 * epochs**0.5 + 16)) // 32)
 
 
 @partial(jax.jit, static_argnames="degree")
