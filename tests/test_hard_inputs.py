@@ -28,7 +28,7 @@ def rng():
 def solve(request):
     def by_sweep(X, y, alpha=0.0, **options):
         return jl.sweep(
-            X, y, alpha=[alpha + 1, alpha, alpha + 2, alpha + 3], cv=None, tol=1e-12, **options
+            X, y, alpha=[alpha + 1, alpha, alpha + 2, alpha + 3], cv=None, **options
         ).models[1]
 
     return jl.fit if request.param == "fit" else by_sweep
@@ -270,10 +270,10 @@ def test_lasso_on_polynomial_features(solve):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_least_squares_keeps_the_digits_that_the_conditioning_allows(name):
+def test_least_squares_keeps_the_digits_that_the_conditioning_allows(solve, name):
     X, y = PROBLEMS[name]()
     condition = np.linalg.cond((X - X.mean(0)) / X.std(0))
-    assert digits(parameters(jl.fit(X, y)), exact_solution(X, y)) > 12.5 - np.log10(condition)
+    assert digits(parameters(solve(X, y)), exact_solution(X, y)) > 12.5 - np.log10(condition)
 
 
 def test_a_tolerance_past_the_arithmetic_is_stalled_not_converged():

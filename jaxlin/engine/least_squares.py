@@ -73,10 +73,8 @@ class LeastSquares:
         """For unit-scaled columns. A dead or padding column is a unit vector with no target."""
         features, inverse = self.data.problem.features, self.inverse_scale[folds]
         moments = self.data.second_moments(folds)
-        gram, cross = (
-            aligned_zeros((len(folds), self.size, self.size)),
-            np.zeros((len(folds), self.size)),
-        )
+        gram = aligned_zeros((len(folds), self.size, self.size))
+        cross = np.zeros((len(folds), self.size))
         corner = gram[:, :features, :features]
         np.multiply(moments[:, :features, :features], inverse[:, None], out=corner)
         corner *= inverse[:, :, None]
@@ -89,10 +87,8 @@ class LeastSquares:
     ) -> Lanes:
         features, real = self.data.problem.features, np.s_[: len(folds), : len(alpha)]
         group, alphas = padded(folds, len(self.groups[0])), padded(alpha, self.chunk)
-        start, wanted = (
-            np.zeros((len(group), self.chunk, self.size)),
-            np.zeros((len(group), self.chunk), bool),
-        )
+        start = np.zeros((len(group), self.chunk, self.size))
+        wanted = np.zeros(start.shape[:2], bool)
         start[real][..., :features], wanted[real] = guess, True
         path = Path(alphas, l1_ratio, Penalty(*(part[group] for part in self.weights)))
         request = quadratic.Request(wanted, accuracy.tol, accuracy.polish, accuracy.max_iter)
@@ -101,9 +97,9 @@ class LeastSquares:
         )
         coef, gap, n_iter, condition = (np.array(part) for part in solution)
         coef = coef[..., :features]
-        doubtful = ~(gap <= accuracy.tol)
-        if accuracy.polish:
-            doubtful |= ~(condition <= MOST_POLISHED_CONDITION * features)[:, None]
+        # Unpenalised coefficients are read digit for digit, in a sweep too.
+        blurred = ~(condition <= MOST_POLISHED_CONDITION * features)[:, None]
+        doubtful = ~(gap <= accuracy.tol) | (blurred & (accuracy.polish | (alphas == 0)))
         doubtful &= wanted & (n_iter < accuracy.max_iter)
         for index in np.flatnonzero(doubtful.any(1)):
             redo = doubtful[index]

@@ -42,11 +42,13 @@ def axes(solver: Any, problem: Problem) -> dict[str, Axis]:
             raise ValueError(f"{error} Use 1 for SGD, or None for the full batch.") from None
 
     like = Params(np.zeros(problem.coef_shape), np.zeros(problem.coef_shape[:-1]))
-    automatic = isinstance(solver.eta, str) and settings.choice(solver.eta, "eta", ["auto"])
+    eta = Axis(None)
+    if isinstance(solver.eta, str):
+        settings.choice(solver.eta, "eta", ["auto"])
+    else:
+        eta = settings.axis(solver.eta, "eta", partial(settings.number, above=True))
     return {
-        "eta": Axis(None)
-        if automatic
-        else settings.axis(solver.eta, "eta", partial(settings.number, above=True)),
+        "eta": eta,
         "schedule": settings.axis(solver.schedule, "schedule", traceable.schedule),
         "optimizer": settings.axis(
             solver.optimizer, "optimizer", partial(traceable.optimizer, like=like)
@@ -101,11 +103,9 @@ def grid(
     pairs = product(axes["schedule"].values, axes["optimizer"].values)
     rules = [rule(solver, *pair, problem.fit_intercept, has_l1) for pair in pairs]
     epochs = settings.count(solver.epochs, "epochs", 0)
-    record = (
-        None
-        if solver.record is None
-        else settings.choice(solver.record, "record", ("epoch", "step"))
-    )
+    record = solver.record
+    if record is not None:
+        settings.choice(record, "record", ("epoch", "step"))
     sizes = axes["batch_size"].values
     steps = max(-(-rows // (size or rows)) for size in sizes) if record == "step" else 1
     times = 1 + epochs * steps
@@ -115,8 +115,7 @@ def grid(
     if record and total > MOST_RECORD_BYTES:
         raise ValueError(
             f'record="{record}" would take {total / 2**30:,.1f} GiB of memory, past the limit of '
-            f"{MOST_RECORD_BYTES >> 30} GiB. Use {'record=`epoch`, ' * (record == 'step')}"
-            "fewer epochs or a smaller grid.".replace("`", '"')
+            f"{MOST_RECORD_BYTES >> 30} GiB. Record by epoch, or use fewer epochs or lanes."
         )
     etas = axes["eta"].values
     return Grid(
