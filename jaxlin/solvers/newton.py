@@ -17,6 +17,7 @@ from jaxlin.blocks import Blocks
 from jaxlin.losses import Family
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import active_set, iterative, passes
+from jaxlin.solvers.compilation import large_jit
 from jaxlin.solvers.forms import Gram
 from jaxlin.solvers.lanewise import where
 
@@ -276,7 +277,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     )  # fmt: skip
 
 
-@partial(jax.jit, static_argnames="family")
+@partial(large_jit, static_argnames="family")
 def advance(
     family: Family, blocks: Blocks, path: Path, setting: Setting, state: State, until: Array
 ) -> State:

@@ -9,6 +9,7 @@ from jax import lax
 from jaxlin.arrays import Array, matmul
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import active_set, iterative, spectral
+from jaxlin.solvers.compilation import large_jit
 from jaxlin.solvers.forms import Gram, Root, damping
 from jaxlin.solvers.lanewise import where
 
@@ -43,7 +44,7 @@ def _penalty_gap(penalty: Penalty, residual: Array, objective: Array) -> Array:
     return jnp.fmin(by_ridge, by_l1)
 
 
-@jax.jit
+@large_jit
 def solve(
     gram: Array, cross: Array, null: Array, path: Path, start: Array, request: Request
 ) -> Solution:
@@ -107,7 +108,7 @@ def solve(
     return Solution(coef, gap / null, steps, factors.condition)
 
 
-@jax.jit
+@large_jit
 def solve_root(
     singular: Array,
     directions: Array,

@@ -1,0 +1,11 @@
+"""How the large solver programs are compiled."""
+
+from functools import partial
+
+import jax
+
+# On JAX 0.10, XLA's older CPU emitters compile them in a third of the memory and two thirds of the
+# time, and the code is as fast. JAX 0.12 has no such option. A jit with options must be outermost.
+_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
+large_jit = partial(jax.jit, compiler_options=_OPTIONS)
