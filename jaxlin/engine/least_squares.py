@@ -17,6 +17,8 @@ from jaxlin.solvers import quadratic
 
 # Up to this condition per feature, a Gram matrix gives coefficients to about twelve digits.
 MOST_POLISHED_CONDITION = 1e3
+# A smaller ridge on a unit-scaled column is too near the Gram matrix's rounding to steady it.
+FAINT_RIDGE = 1e-10
 # A held-out loss from moments is kept if rounding has left it this many digits.
 TRUSTED_SHARE = 1e-9
 # More alphas than this gain nothing by sharing a call, and would delay an interruption.
@@ -97,9 +99,11 @@ class LeastSquares:
         )
         coef, gap, n_iter, condition = (np.array(part) for part in solution)
         coef = coef[..., :features]
-        # Unpenalised coefficients are read digit for digit, in a sweep too.
+        # Without a penalty to steady them, coefficients can be far off at a tiny gap.
+        weakest = alphas * path.weights.ridge[:, :features].min(1, keepdims=True)
+        unsteady = (alphas * l1_ratio == 0) & (weakest < FAINT_RIDGE)
         blurred = ~(condition <= MOST_POLISHED_CONDITION * features)[:, None]
-        doubtful = ~(gap <= accuracy.tol) | (blurred & (accuracy.polish | (alphas == 0)))
+        doubtful = ~(gap <= accuracy.tol) | (blurred & (accuracy.polish | unsteady))
         doubtful &= wanted & (n_iter < accuracy.max_iter)
         for index in np.flatnonzero(doubtful.any(1)):
             redo = doubtful[index]
