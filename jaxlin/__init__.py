@@ -1,6 +1,6 @@
 """Linear models in JAX, with whole hyperparameter grids cross-validated in one call."""
 
-from jaxlin import descent, metrics
+from jaxlin import descent, metrics, plot
 from jaxlin.comparison import cross_validate
 from jaxlin.curves import bias_variance, learning_curve
 from jaxlin.descent import GradientDescent
@@ -39,6 +39,7 @@ __all__ = [
     "metrics",
     "min_max_scaler",
     "objective",
+    "plot",
     "polynomial_features",
     "polynomial_names",
     "qda",

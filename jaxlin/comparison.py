@@ -10,6 +10,7 @@ from jaxlin import scoring as lane_scores
 from jaxlin.arrays import Array, float64
 from jaxlin.inputs import settings, tables
 from jaxlin.losses import Softmax, Squared
+from jaxlin.predictor import classes_of
 from jaxlin.problem import Problem
 from jaxlin.result import Sweep
 from jaxlin.scorers import Scorer
@@ -23,10 +24,6 @@ class CrossValidation(NamedTuple):
     all_scores: dict[str, Array]
 
 
-def _classes_of(model: Any) -> Any:
-    return getattr(model, "classes", getattr(model, "classes_", None))
-
-
 def _as_predictor(model: Any, X: Any, classes: np.ndarray | None, by_labels: bool) -> Array:
     """Any model's answers, as the z (1, outputs, rows) of a model that would give the same."""
     if classes is None:
@@ -38,7 +35,7 @@ def _as_predictor(model: Any, X: Any, classes: np.ndarray | None, by_labels: boo
         )
         proba[tables.recode(found, classes, "the prediction")[codes], np.arange(len(X))] = 1
     else:
-        proba[tables.recode(np.asarray(_classes_of(model)), classes, "the model")] = np.transpose(
+        proba[tables.recode(np.asarray(classes_of(model)), classes, "the model")] = np.transpose(
             model.predict_proba(X)
         )
     return np.log(proba.clip(np.finfo(float).tiny))[None]
@@ -77,7 +74,7 @@ def cross_validate(
     models = [fit_fn(tables.take(X, rows), tables.take(y, rows)) for rows in trains]
     chosen = [model.best_model() if isinstance(model, Sweep) else model for model in models]
 
-    if classifies or (classifies is None and _classes_of(chosen[0]) is not None):
+    if classifies or (classifies is None and classes_of(chosen[0]) is not None):
         classes, codes = tables.distinct(labels, "y")
         problem = Problem.of_targets(codes.astype(float), Softmax(), len(classes))
     else:

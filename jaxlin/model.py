@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.arrays import Array, is_traced, matmul
+from jaxlin.display import Report, term_names
 from jaxlin.inputs import tables
 from jaxlin.inputs.problem import Schema, expanded
 from jaxlin.predictor import Predictor
@@ -15,6 +16,8 @@ from jaxlin.status import Status
 
 # Rows are widened and expanded this many values at a time.
 PIECE_VALUES = 2**20
+# A notebook shows at most this many coefficients, of this many outputs.
+SHOWN_TERMS, SHOWN_OUTPUTS = 12, 8
 
 
 def status_counts(status: Array) -> str:
@@ -87,13 +90,31 @@ class Model(Predictor):
         outputs = self.coef.shape[-2] if schema.family.per_class else 1
         return z.reshape(*self.shape, outputs, len(rows))
 
-    def __repr__(self) -> str:
+    def _settings(self) -> list[str]:
         schema = self.schema
         parts = [f"loss={schema.family.name!r}", f"features={schema.features}"]
         if schema.degree > 1:
             parts.append(f"degree={schema.degree}")
         if schema.labels is not None:
             parts.append(f"classes=[{tables.listing(schema.labels)}]")
+        return parts
+
+    def _repr_html_(self) -> str:
+        if self.shape:
+            return Report([repr(self)], []).html()
+        title = f"Model({', '.join(self._settings())}, {Status(int(self.status)).name})"
+        coef, names = np.atleast_2d(self.coef)[:SHOWN_OUTPUTS], term_names(self.schema)
+        shown = np.sort(np.argsort(-abs(coef).max(0), kind="stable")[:SHOWN_TERMS])
+        outputs = self.schema.output_names[:SHOWN_OUTPUTS] if self.coef.ndim > 1 else ["coef"]
+        rows = [("intercept", np.ravel(self.intercept)[:SHOWN_OUTPUTS])]
+        rows += [(names[term], coef[:, term]) for term in shown]
+        table = [["", *map(str, outputs)]]
+        table += [[name, *(f"{value:.5g}" for value in values)] for name, values in rows]
+        more = self.coef.size - len(coef) * len(shown)
+        return Report([title], table, f"and {more:,} more coefficients" * (more > 0)).html()
+
+    def __repr__(self) -> str:
+        parts = self._settings()
         if not isinstance(self.status, np.ndarray | np.generic | jax.Array) or is_traced(self):
             return f"Model({', '.join(parts)})"
         if self.shape:

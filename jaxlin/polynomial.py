@@ -1,6 +1,9 @@
 """Products of columns, in scikit-learn's order."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -12,6 +15,18 @@ PIECE_VALUES = 2**16
 
 def width(features: int, degree: int) -> int:
     return math.comb(features + degree, degree) - 1
+
+
+def names(columns: Sequence[object], degree: int) -> list[str]:
+    terms = (
+        Counter(term)
+        for order in range(1, degree + 1)
+        for term in combinations_with_replacement(range(len(columns)), order)
+    )
+    return [
+        " ".join(f"{columns[at]}" + f"^{power}" * (power > 1) for at, power in term.items())
+        for term in terms
+    ]
 
 
 def _products(columns: Array, degree: int) -> Array:

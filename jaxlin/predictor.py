@@ -42,6 +42,11 @@ def prediction(schema: Schema, z: Array, threshold: Any = None) -> Array:
 METHODS = {"predict": prediction, "predict_proba": probabilities, "decision_function": decision}
 
 
+def classes_of(model: Any) -> Any:
+    """The labels of a classifier of this library or of scikit-learn, else None."""
+    return getattr(model, "classes", getattr(model, "classes_", None))
+
+
 class Predictor:
     schema: Schema
 

@@ -1,15 +1,13 @@
 """Polynomial features, scalers and splits. A DataFrame comes back as a DataFrame."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxlin import inputs, parallel
+from jaxlin import inputs, parallel, polynomial
 from jaxlin.arrays import Array, is_traced
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.folds import ALL_ROWS, batches
@@ -22,17 +20,7 @@ def polynomial_names(names: Sequence[Any], degree: int) -> list[str]:
     >>> jl.polynomial_names(["a", "b"], 2)
     ['a', 'b', 'a^2', 'a b', 'b^2']
     """
-    orders = range(1, settings.count(degree, "degree") + 1)
-    terms = (
-        term for order in orders for term in combinations_with_replacement(range(len(names)), order)
-    )
-    return [
-        " ".join(
-            f"{names[column]}" + f"^{power}" * (power > 1)
-            for column, power in Counter(term).items()
-        )
-        for term in terms
-    ]
+    return polynomial.names(names, settings.count(degree, "degree"))
 
 
 def polynomial_features(X: Any, degree: int) -> Any:

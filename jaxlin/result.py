@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin.arrays import Array
+from jaxlin.display import Report, label
 from jaxlin.history import History
 from jaxlin.inputs import settings, tables
 from jaxlin.model import Model, status_counts
@@ -30,10 +31,6 @@ class HeldOut(NamedTuple):
     ends: Array  # (folds,): where each fold's rows end
     shift: Array  # (outputs, rows): with no refits, what leaving a row out adds to its z
     table_rows: Array
-
-
-def _label(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
 
 
 @jax.tree_util.register_dataclass
@@ -145,28 +142,30 @@ class Sweep:
         columns["status"] = np.array([Status(code).name for code in worst(codes, 1)])
         return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()})
 
-    def __repr__(self) -> str:
+    def _report(self) -> Report:
         grid = (
             " x ".join(f"{len(values)} {name}" for name, values in self.axes.items()) or "1 point"
         )
         folds = "no folds" if self.scores is None else f"{self.scores.shape[-1]} folds"
         lines = [f"Sweep of loss={self.models.schema.family.name!r}: {grid}, {folds}"]
         lines.append(f"lanes: {status_counts(self.status)}")
-        if self.choices is not None:
-            for title, one_se in (("best", False), ("within one standard error", True)):
-                chosen = self.best_params(one_se)
-                if chosen and (not one_se or "alpha" in chosen):
-                    lines.append(
-                        f"{title}: " + ", ".join(f"{k}={_label(v)}" for k, v in chosen.items())
-                    )
-            mean, error = np.ravel(self.mean_score), np.ravel(self.score_se)
-            order = np.argsort(-mean if self.higher_is_better else mean, kind="stable")
-            table = [[*self.axes, self.scoring, "std. error"]]
-            for point in order[:SHOWN_POINTS]:
-                values = map(_label, self._params(point).values())
-                table.append([*values, f"{mean[point]:.6g}", f"{error[point]:.3g}"])
-            widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
-            lines += ["".join(map(str.rjust, row, widths)) for row in table]
-            if len(order) > SHOWN_POINTS:
-                lines.append(f"  and {len(order) - SHOWN_POINTS} more points")
-        return "\n".join(lines)
+        if self.choices is None:
+            return Report(lines, [])
+        for title, one_se in (("best", False), ("within one standard error", True)):
+            chosen = self.best_params(one_se)
+            if chosen and (not one_se or "alpha" in chosen):
+                lines.append(f"{title}: " + ", ".join(f"{k}={label(v)}" for k, v in chosen.items()))
+        mean, error = np.ravel(self.mean_score), np.ravel(self.score_se)
+        order = np.argsort(-mean if self.higher_is_better else mean, kind="stable")
+        table = [[*self.axes, self.scoring, "std. error"]]
+        for point in order[:SHOWN_POINTS]:
+            values = map(label, self._params(point).values())
+            table.append([*values, f"{mean[point]:.6g}", f"{error[point]:.3g}"])
+        more = len(order) - SHOWN_POINTS
+        return Report(lines, table, f"and {more} more points" * (more > 0))
+
+    def __repr__(self) -> str:
+        return self._report().text()
+
+    def _repr_html_(self) -> str:
+        return self._report().html()

@@ -31,6 +31,11 @@ class Schema(NamedTuple):
     def classes(self) -> np.ndarray | None:
         return None if self.labels is None else np.fromiter(self.labels, self.label_dtype)
 
+    @property
+    def output_names(self) -> tuple[Any, ...]:
+        """What the rows of a two-dimensional `coef` stand for."""
+        return self.labels or ()
+
 
 def family_of(loss: Any) -> Family:
     return FAMILIES[settings.choice(loss, "loss", FAMILIES)]
