@@ -16,4 +16,4 @@ class History(NamedTuple):
     objective: Array = None  # (time,), as are the losses
     train_loss: Array = None  # without the penalty
     validation_loss: Array = None
-    best_epoch: Array = None  # where the validation loss was least
+    best_epoch: Array = None  # with `patience`: where the validation loss was least

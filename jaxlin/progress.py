@@ -22,6 +22,7 @@ class Progress:
             "auto": QUIET_SECONDS if interactive else float("inf"),
         }
         self.total, self.done, self.show_at = total, 0.0, time.monotonic() + wait[show]
+        self.insists = show is True
         self.bar: Any = None
         self.lock = threading.Lock()
 
@@ -35,7 +36,7 @@ class Progress:
         self.done = min(self.done + lanes, self.total)
         if self.bar is not None:
             self.bar.update(self.done - self.bar.n)
-        elif time.monotonic() >= self.show_at:
+        elif time.monotonic() >= self.show_at and (self.insists or self.done < self.total):
             from tqdm import tqdm
 
             layout = "jaxlin {percentage:3.0f}%|{bar}| {remaining} left"

@@ -104,7 +104,7 @@ def roc(
     for at in np.unique(abs(false + true - along[:, None])[:, 1:].argmin(1) + 1):
         point, colour = (false[at], true[at]), canvas.colour(earlier)
         ax.plot(*point, "o", ms=4, color=colour)
-        place = {"xytext": (4, -10 - 9 * earlier), "textcoords": "offset points"}
+        place = {"xytext": (2, -3), "textcoords": "offset points", "rotation": -45, "va": "top"}
         ax.annotate(f"{thresholds[at]:.2g}", point, fontsize=8, color=colour, **place)
-    ax.set_aspect("equal")
+    ax.set(aspect="equal", xlim=(-0.03, 1.08))
     return canvas.legend(ax, loc="lower right")

@@ -151,7 +151,7 @@ def coef_path(sweep: Sweep, *, names: Any = None, output: int | None = None, ax:
     ranked = np.argsort(-size, kind="stable")
     if len(rest := [term for term in ranked[MOST_NAMED_PATHS:] if size[term]]):
         ax.plot(places[order], coef[:, rest], color=canvas.GREY, lw=0.5)
-    for index, term in enumerate(ranked[:MOST_NAMED_PATHS]):
+    for index, term in enumerate(np.sort(ranked[:MOST_NAMED_PATHS])):
         ax.plot(places[order], coef[:, term], label=canvas.text(terms[term]), **canvas.line(index))
     _mark_choices(ax, sweep, axis, places)
     return canvas.legend(ax, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
