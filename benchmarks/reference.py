@@ -54,6 +54,9 @@ class Reference:
             both = np.column_stack([self.design, self.y]) * np.sqrt(self.share)[:, None]
             self.factor = np.linalg.qr(np.vstack([both, np.zeros((both.shape[1],) * 2)]), mode="r")
             self.null = self.share @ (self.y[:, 0] - mean * fit_intercept) ** 2 / 2
+        elif loss == "poisson":
+            y = self.y[:, 0]
+            self.null = self.share @ (y * np.log(np.maximum(y, 1e-300) / mean))
         else:
             shares = mean if loss == "softmax" else np.r_[mean, 1 - mean]
             entropy = -shares @ np.log(shares + 1e-300)
@@ -66,6 +69,9 @@ class Reference:
     def _value(self, theta, l1, ridge):
         if self.loss == "squared":
             loss = ((self.factor @ np.r_[theta[0], -1]) ** 2).sum() / 2
+        elif self.loss == "poisson":
+            z = self.design @ theta[0]
+            loss = self.share @ (np.exp(z) - self.y[:, 0] * z)
         else:
             z = self._logits(theta)
             own = (self.y * z[:, : self.y.shape[1]]).sum(1)
@@ -78,10 +84,12 @@ class Reference:
             return self.factor[:, :-1], self.factor[:, -1]
         z, outputs = self._logits(theta), range(len(theta))
         mean = np.exp(z - np.logaddexp.reduce(z, axis=1)[:, None])
+        counts = self.loss == "poisson"
+        mean = np.exp(z) if counts else mean
         gradient = ((mean[:, : len(theta)] - self.y).T * self.share @ self.design).ravel()
 
         def block(a, b):
-            weight = self.share * mean[:, a] * ((a == b) - mean[:, b])
+            weight = self.share * mean[:, a] * (1 if counts else (a == b) - mean[:, b])
             return self.design.T * weight @ self.design
 
         values, vectors = np.linalg.eigh(

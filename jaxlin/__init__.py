@@ -6,6 +6,7 @@ from jaxlin.curves import bias_variance, learning_curve
 from jaxlin.descent import GradientDescent
 from jaxlin.discriminant import lda, qda
 from jaxlin.history import History
+from jaxlin.losses import Loss
 from jaxlin.model import Model
 from jaxlin.preprocessing import (
     min_max_scaler,
@@ -24,6 +25,7 @@ __all__ = [
     "ConvergenceWarning",
     "GradientDescent",
     "History",
+    "Loss",
     "Model",
     "Params",
     "State",

@@ -1,7 +1,7 @@
 """What lets one formula serve NumPy arrays and JAX tracers alike."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -37,6 +37,11 @@ def float64() -> Iterator[None]:
         np.errstate(all="ignore"),
     ):
         yield
+
+
+def precision_of(*trees: Any) -> AbstractContextManager[None]:
+    """The caller's own if anything is traced, and otherwise `float64`."""
+    return nullcontext() if is_traced(trees) else float64()
 
 
 def matmul(left: Array, right: Array) -> Array:

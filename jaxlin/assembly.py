@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin import scoring, selection
 from jaxlin.arrays import Array
+from jaxlin.engine.lanes import Lanes
 from jaxlin.evaluation import Evaluation, pooled
 from jaxlin.result import Choice, HeldOut, Sweep
 from jaxlin.scorers import Scorer
@@ -34,16 +35,19 @@ def _summary(
     return mean, error
 
 
-def _held_out(study: Study, found: Evaluation, point: int) -> HeldOut:
-    problem, lanes = study.problem, found.lanes.take(np.s_[:, point])
+def held_out(study: Study, lanes: Lanes, left_out: Array) -> HeldOut:
+    """From one point's `lanes` (folds,), and its `left_out` z if rows were left out by formula."""
+    problem = study.problem
     if study.shortcut:
         rows = np.arange(problem.rows)
-        fitted = scoring.predictor(problem, rows, lanes.coef, lanes.intercept)[0]
+        fitted = scoring.predictor(
+            replace(problem, offset=None), rows, lanes.coef, lanes.intercept
+        )[0]
         return HeldOut(
             study.model(lanes),
             rows,
             np.array([problem.rows]),
-            found.left_out[point] - fitted,
+            left_out - fitted,
             np.int32(problem.rows),
         )
     tests = [fold.test for fold in study.folds[:-1]]
@@ -54,7 +58,10 @@ def _held_out(study: Study, found: Evaluation, point: int) -> HeldOut:
     models = jax.tree.map(
         np.copy, study.model(lanes._replace(history=None, state=None).take(np.s_[:-1]))
     )
-    return HeldOut(models, rows - skipped, np.cumsum(list(map(len, tests))), None, np.int32(count))
+    offset = None if problem.offset is None else problem.offset[None, skipped:][:, :count].copy()
+    return HeldOut(
+        models, rows - skipped, np.cumsum(list(map(len, tests))), offset, np.int32(count)
+    )
 
 
 def assemble(
@@ -113,4 +120,7 @@ def assemble(
         return result
     best, simplest = study.finish(path, points)
     choices = Choice(np.int32(points[0]), best), Choice(np.int32(points[1]), simplest)
-    return replace(result, choices=choices, held_out=_held_out(study, found, points[0]))
+    left_out = found.left_out[points[0]] if study.shortcut else None
+    return replace(
+        result, choices=choices, held_out=held_out(study, lanes.take(np.s_[:, points[0]]), left_out)
+    )

@@ -1,5 +1,6 @@
 """Cross-validation of any fitting function."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from jaxlin import inputs, scorers, selection
 from jaxlin import scoring as lane_scores
 from jaxlin.arrays import Array, float64
 from jaxlin.inputs import settings, tables
-from jaxlin.losses import Softmax, Squared
+from jaxlin.inputs.problem import quantities
+from jaxlin.losses import Softmax, Squared, Targets
 from jaxlin.predictor import classes_of
 from jaxlin.problem import Problem
 from jaxlin.result import Sweep
@@ -27,7 +29,9 @@ class CrossValidation(NamedTuple):
 def _as_predictor(model: Any, X: Any, classes: np.ndarray | None, by_labels: bool) -> Array:
     """Any model's answers, as the z (1, outputs, rows) of a model that would give the same."""
     if classes is None:
-        return tables.real_vector(model.predict(X), "the prediction", len(X))[None, None]
+        return np.atleast_2d(
+            quantities(Squared(), model.predict(X), "the prediction", len(X), None).T
+        )[None]
     proba = np.zeros((len(classes), len(X)))
     if by_labels:
         found, codes = tables.distinct(
@@ -60,7 +64,8 @@ def cross_validate(
     >>> float(jl.cross_validate(jl.fit, X, 2 * X + 1, scoring="r2").mean_score.round(9))
     1.0
     """
-    labels = tables.vector(y, "y", len(X), X)
+    targets = math.prod(tables.shape_of(y, "y")[1:])
+    labels = tables.vector(y, "y", len(X), X) if targets == 1 else np.zeros(len(X))
     classifies = scorers.wants_classes(scoring)
     stratify = labels.dtype.kind != "f" if classifies is None else classifies
     strata = tables.distinct(labels, "y")[1] if stratify else None
@@ -78,9 +83,13 @@ def cross_validate(
         classes, codes = tables.distinct(labels, "y")
         problem = Problem.of_targets(codes.astype(float), Softmax(), len(classes))
     else:
-        classes, problem = None, Problem.of_targets(tables.real_vector(y, "y", None), Squared(), 1)
+        family = Squared() if targets == 1 else Targets()
+        classes, problem = (
+            None,
+            Problem.of_targets(quantities(family, y, "y", len(X), X), family, targets),
+        )
     with float64():
-        metrics = scorers.resolve(scoring, problem.family, classes)
+        metrics = scorers.resolve(scoring, problem.family, classes, targets * (targets > 1))
 
     def score(scorer: Scorer, rows: Array, z: Array) -> float:
         with float64():

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin import diagnosis, inputs, parallel, scorers
+from jaxlin import diagnosis, inputs, parallel
 from jaxlin.arrays import Array
 from jaxlin.assembly import on_axes
-from jaxlin.evaluation import evaluate
+from jaxlin.evaluation import evaluate, study_scorers
 from jaxlin.folds import Fold
 from jaxlin.inputs import settings, tables
+from jaxlin.losses import Squared
 from jaxlin.planning import plan
 from jaxlin.problem import Problem
 from jaxlin.progress import Progress
@@ -98,7 +99,7 @@ def learning_curve(
             scores_training=True,
             **fit_arguments,
         )
-        metrics = scorers.resolve(scoring, study.problem.family, study.schema.classes)[:1]
+        metrics = study_scorers(study, scoring)[:1]
         with Progress(len(study.folds), settings.progress(progress)) as bar:
             found = evaluate(study, metrics, bar.advance)
         diagnosis.warn(study, found.lanes.status, diverged_matters=True)
@@ -139,8 +140,8 @@ def bias_variance(
     noise, resamples = settings.number(noise, "noise"), settings.count(resamples, "resamples", 2)
 
     def resampled(problem: Problem, folds: list[Fold]) -> list[Fold]:
-        if problem.family.classifies:
-            raise ValueError('bias_variance splits a squared error, so it needs loss="squared".')
+        if problem.family != Squared() or problem.offset is not None:
+            raise ValueError('bias_variance needs loss="squared", with one target and no offset.')
         train, generator = folds[-1].training_rows(problem.rows), np.random.default_rng(seed)
         return [
             folds[-1]._replace(train=generator.choice(train, len(train))) for _ in range(resamples)

@@ -104,6 +104,8 @@ def step(
     alpha: Any = 0.0,
     l1_ratio: Any = 0.0,
     sample_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     epoch: Any = None,
 ) -> State:
@@ -111,7 +113,9 @@ def step(
 
     A schedule that counts epochs needs `epoch`, unless the solver takes the full batch.
     """
-    given = batch.checked(state.params, X, y, loss, alpha, l1_ratio, sample_weight)
+    given = batch.checked(
+        state.params, X, y, loss, alpha, l1_ratio, sample_weight, penalty_factor, offset
+    )
     has_l1 = all(is_traced(value) or value != 0 for value in (alpha, l1_ratio))
     rule, eta = _rule(solver, fit_intercept, has_l1)
     if epoch is None and rule.per_epoch and rule.schedule and solver.batch_size is not None:
@@ -125,4 +129,6 @@ def step(
 
     state = state._replace(params=given.params)
     time = state.step if epoch is None else epoch
-    return _run(update, X, state, (given.X, given.y, given.share), eta, given.penalty, time)
+    return _run(
+        update, X, state, (given.X, given.y, given.share, given.offset), eta, given.penalty, time
+    )

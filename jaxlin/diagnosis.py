@@ -22,6 +22,14 @@ def _absent_classes(study: Study) -> list[object]:
 
 
 def _separable(study: Study) -> str:
+    remedy = "Set alpha above zero, such as 1e-4"
+    if not study.problem.penalty_factor.all():
+        remedy += ", and penalise every column"
+    if not study.problem.family.classifies:
+        return (
+            "some rows with a count of zero can be fitted ever better, so no finite minimum "
+            f"exists. {remedy}"
+        )
     if absent := _absent_classes(study):
         return (
             f"some training sets have no row of class {tables.listing(absent)}, so its probability "
@@ -29,11 +37,13 @@ def _separable(study: Study) -> str:
         )
     return (
         "the classes can be separated, so no finite minimum exists and the size of coef is "
-        "arbitrary. Set alpha above zero, such as 1e-4"
+        f"arbitrary. {remedy}"
     )
 
 
 def _diverged(study: Study) -> str:
+    if study.problem.family.max_curvature == np.inf:
+        return "the steps blew up. Lower eta, or set standardize=True"
     advice = f"the steps blew up. eta={study.stable_eta():.3g} is stable here"
     return advice + (
         "" if study.problem.standardize else ", and standardize=True usually allows more"

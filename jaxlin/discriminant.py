@@ -143,7 +143,7 @@ def lda(
     intercept = classes.log_priors - (pulled * means[:, kept]).sum(1) / 2 - coef @ classes.centre
     if len(coef) == 2:
         coef, intercept = coef[1] - coef[0], intercept[1] - intercept[0]
-    outcome = np.int32(Status.CONVERGED), np.float64(0), np.int32(0)
+    outcome = np.int32(Status.CONVERGED), np.float64(0), np.int32(0), np.float64(0)
     return tables.like_input(Model(coef, intercept, *outcome, None, None, classes.schema), X)
 
 

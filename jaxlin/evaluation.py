@@ -10,7 +10,7 @@ from jaxlin import parallel, scoring
 from jaxlin.arrays import Array
 from jaxlin.engine.lanes import Lanes
 from jaxlin.folds import Fold
-from jaxlin.scorers import Scorer
+from jaxlin.scorers import Scorer, resolve
 from jaxlin.status import Status
 from jaxlin.study import Study
 
@@ -21,6 +21,11 @@ class Evaluation(NamedTuple):
     train_scores: Array  # (folds, points), by the first scorer, or None
     # With no refits: each row's z by the model that did not see it, (points, outputs, rows).
     left_out: Array = None
+
+
+def study_scorers(study: Study, given: Any) -> list[Scorer]:
+    schema = study.schema
+    return resolve(given, schema.family, schema.classes, len(schema.targets or ()))
 
 
 def _stored(kept: Lanes | None, lanes: Lanes, start: int, folds: int) -> Lanes:

@@ -3,12 +3,16 @@
 `y` and `z` have shape (..., outputs, rows): rows come last so that they vectorise.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
+import jax
 import numpy as np
 
-from jaxlin.arrays import Array, namespace
+from jaxlin.arrays import Array, namespace, precision_of
 
 
 def pair_positions(outputs: int) -> np.ndarray:
@@ -19,9 +23,15 @@ def pair_positions(outputs: int) -> np.ndarray:
     return position
 
 
+def _uncoupled(curvature: Array) -> Array:
+    """The upper triangles of diagonal Hessians."""
+    first, second = np.triu_indices(len(curvature))
+    return curvature[first] * (first == second)[:, None]
+
+
 @dataclass(frozen=True)
 class Family:
-    """A smooth convex loss whose derivative is `mean(z) - y`."""
+    """A smooth convex loss. Its derivative is `mean(z) - y`, unless it is the user's own."""
 
     name: ClassVar[str]
     scoring: ClassVar[str]
@@ -31,10 +41,16 @@ class Family:
     shift_invariant: ClassVar[bool] = False
     # The largest second derivative, which sets the stable step of gradient descent.
     max_curvature: ClassVar[float]
+    # True when `excess` can fall to zero and no further.
+    saturates: ClassVar[bool] = True
 
     def value(self, y: Array, z: Array) -> Array:
         """Shape (..., rows)."""
         raise NotImplementedError
+
+    def excess(self, y: Array, z: Array) -> Array:
+        """`value` less that of a perfect prediction."""
+        return self.value(y, z)
 
     def mean(self, z: Array) -> Array:
         raise NotImplementedError
@@ -59,6 +75,10 @@ class Family:
         It is zero where a residual may take either sign, as no minimum can then be at infinity.
         """
         return namespace(z).zeros_like(z[..., 0, :])
+
+    def lacks_minimum(self, mean: Array) -> Array:
+        """Whether an intercept can always fall further, given y's `mean` (..., outputs)."""
+        return ((mean == 0) | (mean == 1)).any(-1) & self.classifies
 
     def surprise(self, y: Array, z: Array) -> Array:
         """Minus the log of the probability that a classifier gives the true class."""
@@ -99,6 +119,109 @@ class Squared(Family):
 
     def curvature(self, y: Array, z: Array) -> Array:
         return namespace(z).ones_like(z)
+
+
+@dataclass(frozen=True)
+class Targets(Squared):
+    """The sum of the squared losses of several targets."""
+
+    def encode(self, y: Array, outputs: int) -> Array:
+        return y.swapaxes(-1, -2)
+
+    def predict(self, z: Array) -> Array:
+        return z.swapaxes(-1, -2)
+
+    def hessian(self, y: Array, z: Array) -> Array:
+        return _uncoupled(self.curvature(y, z))
+
+
+@dataclass(frozen=True)
+class Poisson(Family):
+    name = "poisson"
+    scoring = "poisson_deviance"
+    max_curvature = np.inf
+
+    def value(self, y: Array, z: Array) -> Array:
+        return (self.mean(z) - y * z).sum(-2)
+
+    def excess(self, y: Array, z: Array) -> Array:
+        xp = namespace(y, z)
+        miss = z - xp.log(xp.where(y > 0, y, 1))
+        # Near a perfect fit, the series keeps the digits that the difference loses.
+        series = y * miss**2 * (1 / 2 + miss * (1 / 6 + miss * (1 / 24 + miss / 120)))
+        return xp.where((y > 0) & (abs(miss) < 4e-3), series, self.mean(z) - y * (1 + miss)).sum(-2)
+
+    def mean(self, z: Array) -> Array:
+        # Capped so that a row without weight adds zero to a sum, and not NaN.
+        xp = namespace(z)
+        return xp.exp(xp.minimum(z, 0.85 * math.log(xp.finfo(z.dtype).max)))
+
+    def link(self, mean: Array) -> Array:
+        return namespace(mean).log(mean)
+
+    def curvature(self, y: Array, z: Array) -> Array:
+        return self.mean(z)
+
+    def shrinkage(self, y: Array, z: Array, move: Array) -> Array:
+        return ((y == 0) * -move).max(-2)
+
+    def lacks_minimum(self, mean: Array) -> Array:
+        return mean[..., 0] == 0
+
+
+@dataclass(frozen=True)
+class Loss(Family):
+    """A loss of your own: `fn(y, z)` for one row, convex in `z` with a continuous derivative.
+
+    Write it with `jax.numpy`. `predict` gives `inverse_link(z)`, by default `z` itself.
+
+    >>> import optax
+    >>> huber = jl.Loss(lambda y, z: optax.huber_loss(z, y))
+    >>> x = np.arange(9.0)
+    >>> jl.fit(x, np.where(x == 4, 1000, x), loss=huber).coef.round(9)
+    array([1.])
+    """
+
+    fn: Callable[[Array, Array], Array]
+    inverse_link: Callable[[Array], Array] | None = None
+
+    name = "custom"
+    scoring = "loss"
+    max_curvature = np.inf
+    saturates = False
+
+    def _each(self, order: int, y: Array, z: Array) -> Array:
+        return _like(_derivative(self.fn, order, y, z), y, z)
+
+    def value(self, y: Array, z: Array) -> Array:
+        return self._each(0, y, z).sum(-2)
+
+    def derivative(self, y: Array, z: Array) -> Array:
+        return self._each(1, y, z)
+
+    def curvature(self, y: Array, z: Array) -> Array:
+        return self._each(2, y, z).clip(0)
+
+    def mean(self, z: Array) -> Array:
+        if self.inverse_link is None:
+            return z
+        with precision_of(z):
+            return _like(self.inverse_link(z), z)
+
+
+def _like(result: Array, *arguments: Array) -> Array:
+    return np.array(result) if namespace(*arguments) is np else result
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _derivative(fn: Callable[[Array, Array], Array], order: int, y: Array, z: Array) -> Array:
+    def one(y: Array, z: Array) -> Array:
+        return fn(y, z).astype(z.dtype)
+
+    for _ in range(order):
+        one = jax.jacfwd(one, 1)
+    y, z = jax.numpy.broadcast_arrays(y, z)
+    return jax.vmap(one)(y.ravel(), z.ravel()).reshape(z.shape)
 
 
 def _negative_magnitude(z: Array) -> Array:
@@ -187,8 +310,7 @@ class OneVsAll(Logistic):
     per_class = True
 
     def hessian(self, y: Array, z: Array) -> Array:
-        first, second = np.triu_indices(len(z))
-        return self.curvature(y, z)[first] * (first == second)[:, None]
+        return _uncoupled(self.curvature(y, z))
 
     def surprise(self, y: Array, z: Array) -> Array:
         return Softmax().value(y, -namespace(z).logaddexp(0, -z))
@@ -198,5 +320,5 @@ class OneVsAll(Logistic):
 
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Squared(), Logistic(), Softmax(), OneVsAll())
+    family.name: family for family in (Squared(), Logistic(), Softmax(), OneVsAll(), Poisson())
 }

@@ -32,8 +32,8 @@ def status_counts(status: Array) -> str:
 class Model(Predictor):
     """An immutable pytree. It may carry leading batch axes, which `model[i, j]` indexes.
 
-    `coef` has shape (features,), or (classes, features) with many classes, and like `intercept` is
-    in the units of the input. `status` is a `Status` code and `gap` the evidence for it.
+    `coef` has shape (features,), or (outputs, features) with many classes or targets, and like
+    `intercept` is in the units of the input. `status` is a `Status` code and `gap` its evidence.
     """
 
     coef: Array
@@ -41,6 +41,7 @@ class Model(Predictor):
     status: Array
     gap: Array
     n_iter: Array
+    alpha: Array
     history: Any
     state: Any
     schema: Schema = field(metadata={"static": True})
@@ -87,7 +88,7 @@ class Model(Predictor):
         else:
             coef, intercept = np.asarray(coef, float), np.asarray(intercept, float)
             z = self._in_pieces(rows, len(coef), PIECE_VALUES // max(coef.shape), score)
-        outputs = self.coef.shape[-2] if schema.family.per_class else 1
+        outputs = self.coef.shape[-2] if schema.family.per_class or schema.targets else 1
         return z.reshape(*self.shape, outputs, len(rows))
 
     def _settings(self) -> list[str]:

@@ -23,7 +23,7 @@ class Moments(NamedTuple):
     anchor: Array  # (sets, columns)
     offset: Array  # (sets, columns)
     square: Array  # (sets, columns): each column's variance
-    product: Array  # (sets, kept, columns): the covariances of the last `kept` columns
+    product: Array  # (sets, kept, features): the last `kept` columns' covariances with the features
 
     @property
     def mean(self) -> Array:
@@ -49,16 +49,17 @@ class Moments(NamedTuple):
         shift = (share[:, None] @ apart)[:, 0]
         apart -= shift[:, None]
         weighted = apart * share[:, :, None]
-        sets, kept, columns = self.product.shape
-        product = (share @ self.product.reshape(sets, -1)).reshape(-1, kept, columns)
-        product += weighted[:, :, -kept:].swapaxes(1, 2) @ apart
+        sets, kept, features = self.product.shape
+        product = (share @ self.product.reshape(sets, -1)).reshape(-1, kept, features)
+        product += weighted[:, :, -kept:].swapaxes(1, 2) @ apart[:, :, :features]
         square = share @ self.square + (weighted * apart).sum(1)
         return Moments(weight, anchor, offset + shift, square, product)
 
 
 def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
     _, anchor, offset, square, product = (part[index] for part in into)
-    kept, total = len(product), 0.0
+    (kept, features), total = product.shape, 0.0
+    gram = kept == len(anchor)
     for rows, weight in pieces:
         parallel.checkpoint()
         share = np.ones(len(rows)) if weight is None else weight
@@ -71,24 +72,29 @@ def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
         offset += share @ rows
         if weight is not None:
             rows *= np.sqrt(weight)[:, None]
-        if kept == len(anchor):
-            product += rows.T @ rows  # one operand, so that BLAS uses the symmetry
-        else:
-            product += rows[:, -kept:].T @ rows
-            square += np.einsum("ij,ij->j", rows, rows)
+        X, y = rows[:, :features], rows[:, features:]
+        product[-y.shape[1] :] += y.T @ X
+        if gram:
+            product[:features] += X.T @ X  # one operand, so that BLAS uses the symmetry
+        rest = y if gram else rows
+        square[-rest.shape[1] :] += np.einsum("ij,ij->j", rest, rest)
     if total:
-        if kept == len(anchor):
-            square[:] = product.diagonal()
+        if gram:
+            square[:features] = product.diagonal()
         into.weight[index] = total
         offset /= total
         square[:] = np.maximum(square / total - offset**2, 0)
         product /= total
-        product -= offset[-kept:, None] * offset
+        product -= offset[-kept:, None] * offset[:features]
 
 
-def measure(sets: list[Iterable[Piece]], columns: int, kept: int, rows: int) -> Moments:
+def measure(
+    sets: list[Iterable[Piece]], features: int, outputs: int, gram: bool, rows: int
+) -> Moments:
     """The moments of each set, read once in pieces. `rows` counts them all."""
-    shapes = (), (columns,), (columns,), (columns,), (kept, columns)
+    columns = features + outputs
+    kept = columns if gram else outputs
+    shapes = (), (columns,), (columns,), (columns,), (kept, features)
     moments = Moments(*(np.zeros((len(sets), *shape)) for shape in shapes))
     work = rows * columns * (kept / 2 + 20)
     parallel.run(lambda index: _measure(sets[index], moments, index), range(len(sets)), work)

@@ -15,11 +15,15 @@ from jaxlin.folds import ALL_ROWS, Fold
 from jaxlin.inputs import settings
 from jaxlin.inputs.problem import Schema
 from jaxlin.inputs.settings import Axis
+from jaxlin.losses import Squared
 from jaxlin.problem import Problem
 from jaxlin.study import Study
 
 MOST_RESULT_BYTES = 4 * 2**30
-DATA_OPTIONS = "loss", "standardize", "fit_intercept", "sample_weight", "class_weight", "n_classes"
+DATA_OPTIONS = (
+    "loss", "standardize", "fit_intercept", "sample_weight", "class_weight", "penalty_factor",
+    "offset", "bounds", "n_classes",
+)  # fmt: skip
 
 
 def _alpha_axis(alpha: Any) -> Axis:
@@ -80,7 +84,8 @@ def _shortcut(cv: Any, problem: Problem, axes: dict[str, Axis], needs_refits: bo
             'training scores or refits. Use cv="loo" or a number of folds.'
         )
     equal = problem.weight is None or np.ptp(problem.weight) == 0
-    ridge = not problem.family.classifies and not _has_l1(axes) and not problem.standardize
+    smooth = problem.bounds is None and not _has_l1(axes)
+    ridge = isinstance(problem.family, Squared) and smooth and not problem.standardize
     return cv if cv == "alo" or (cv == "loo" and ridge and equal and not needs_refits) else None
 
 

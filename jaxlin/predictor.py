@@ -77,17 +77,21 @@ class Predictor:
         """The columns of the DataFrame that was fitted."""
         return self.schema.names
 
-    def decision_function(self, X: Any) -> Array:
+    def _scores(self, X: Any, offset: Any) -> Array:
+        z = self._predictor(X)
+        return z if offset is None else z + tables.real_vector(offset, "offset", z.shape[-1], X)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The scores before any link, of shape (*batch, rows) or (*batch, rows, classes)."""
-        return tables.like_input(decision(self.schema, self._predictor(X)), X)
+        return tables.like_input(decision(self.schema, self._scores(X, offset)), X)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Shape (*batch, rows, classes), the columns in the order of `classes`."""
-        return tables.like_input(probabilities(self.schema, self._predictor(X)), X)
+        return tables.like_input(probabilities(self.schema, self._scores(X, offset)), X)
 
-    def predict(self, X: Any, *, threshold: Any = None) -> Array:
-        """Values or labels, of shape (*batch, rows).
+    def predict(self, X: Any, *, threshold: Any = None, offset: Any = None) -> Array:
+        """Values or labels, of shape (*batch, rows), or (*batch, rows, targets).
 
         A logistic model predicts `classes[1]` where its probability is above `threshold` (a half).
         """
-        return tables.like_input(prediction(self.schema, self._predictor(X), threshold), X)
+        return tables.like_input(prediction(self.schema, self._scores(X, offset), threshold), X)

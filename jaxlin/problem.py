@@ -1,16 +1,17 @@
 """A checked problem, as the engine sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from jaxlin.losses import Family
+from jaxlin.losses import Family, Squared
 
 
 @dataclass(frozen=True)
 class Problem:
     X: np.ndarray  # (rows, features), of any real dtype: it is widened a piece at a time
-    y: np.ndarray  # (rows,): float64 targets or class codes
+    y: np.ndarray  # (rows,): float64 targets or class codes; (rows, outputs) for many targets
     weight: np.ndarray | None  # (rows,)
     family: Family
     outputs: int
@@ -21,6 +22,8 @@ class Problem:
     unit: np.ndarray
     # (classes,), or "balanced": measured on each training set. It weighs the fit, not the scores.
     class_weight: np.ndarray | str | None = None
+    offset: np.ndarray | None = None  # (rows,)
+    bounds: np.ndarray | None = None  # (2, features), in the units of the input
 
     @classmethod
     def of_targets(cls, y: np.ndarray, family: Family, outputs: int) -> "Problem":
@@ -39,5 +42,28 @@ class Problem:
     def coef_shape(self) -> tuple[int, ...]:
         return (self.features,) if self.outputs == 1 else (self.outputs, self.features)
 
+    def columns(self, index: Any, X: Any = None) -> "Problem":
+        """With those features alone. `X` holds them, if they have been read already."""
+        return replace(
+            self,
+            X=self.X[:, index] if X is None else X,
+            penalty_factor=self.penalty_factor[index],
+            unit=self.unit[index],
+            bounds=None if self.bounds is None else self.bounds[:, index],
+        )
+
+    def without_offset(self) -> "Problem":
+        """The same fit. The squared loss takes an offset from its targets."""
+        if self.offset is None or not isinstance(self.family, Squared):
+            return self
+        return replace(self, y=(self.y.T - self.offset).T, offset=None)
+
+    def encoded(self, rows: Any) -> np.ndarray:
+        """Shape (outputs, rows)."""
+        return self.family.encode(self.y[rows], self.outputs)
+
+    def offsets(self, rows: Any) -> Any:
+        return 0.0 if self.offset is None else self.offset[rows]
+
     def weights(self, rows: np.ndarray) -> np.ndarray:
-        return np.ones(len(rows)) if self.weight is None else self.weight[rows]
+        return np.ones(rows.shape) if self.weight is None else self.weight[rows]

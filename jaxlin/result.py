@@ -19,7 +19,7 @@ SHOWN_POINTS = 5
 
 
 class Choice(NamedTuple):
-    point: Array  # the position in the flattened grid
+    point: Array  # the position in the flattened grid; one for each target with `alpha_per_target`
     model: Model
 
 
@@ -29,7 +29,9 @@ class HeldOut(NamedTuple):
     models: Model  # (folds,)
     rows: Array  # every fold's test rows, one fold after another
     ends: Array  # (folds,): where each fold's rows end
-    shift: Array  # (outputs, rows): with no refits, what leaving a row out adds to its z
+    shift: (
+        Array  # (outputs, rows), added to z: any offset, and with no refits what leaving out does
+    )
     table_rows: Array
 
 
@@ -57,6 +59,8 @@ class Sweep:
     choices: tuple[Choice, Choice] | None = None
     """The best point, and the one-standard-error rule's."""
     held_out: HeldOut | None = None
+    target_scores: Array = None
+    """With `alpha_per_target`, each target's mean score: shape `(*axes, targets)`."""
 
     @property
     def scores(self) -> Array:
@@ -85,7 +89,10 @@ class Sweep:
 
         With `one_se`, the largest `alpha` within one standard error of it, other axes held.
         """
-        params = self._params(int(self._choice(one_se).point))
+        point, model = self._choice(one_se)
+        params = self._params(int(np.ravel(point)[0]))
+        if self.target_scores is not None:
+            params["alpha"] = model.alpha
         params.pop("seed", None)
         return params
 
@@ -153,6 +160,8 @@ class Sweep:
             return Report(lines, [])
         for title, one_se in (("best", False), ("within one standard error", True)):
             chosen = self.best_params(one_se)
+            if self.target_scores is not None:
+                chosen["alpha"] = "one for each target"
             if chosen and (not one_se or "alpha" in chosen):
                 lines.append(f"{title}: " + ", ".join(f"{k}={label(v)}" for k, v in chosen.items()))
         mean, error = np.ravel(self.mean_score), np.ravel(self.score_se)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import metrics
-from jaxlin.arrays import Array
+from jaxlin.arrays import Array, namespace
 from jaxlin.inputs import settings, traceable
-from jaxlin.losses import Family
+from jaxlin.losses import Family, Squared
 from jaxlin.metrics import formulas
 
 # Maps the family, y (rows,), z (lanes, outputs, rows) and weights (rows,) to (lanes,).
@@ -30,7 +30,14 @@ class Scorer(NamedTuple):
 
 
 def _on_values(formula: Callable[..., Array]) -> Score:
-    return lambda family, y, z, weight: formula(y, family.predict(z), weight)
+    def score(family: Family, y: Array, z: Array, weight: Array) -> Array:
+        return formula(family.encode(y, 1), family.mean(z), weight[..., None, :]).mean(-1)
+
+    return score
+
+
+def _mean_loss(family: Family, y: Array, z: Array, weight: Array) -> Array:
+    return formulas.mean(family.value(family.encode(y, z.shape[-2]), z), weight)
 
 
 def _log_loss(family: Family, y: Array, z: Array, weight: Array) -> Array:
@@ -52,7 +59,8 @@ def _roc_auc(family: Family, y: Array, z: Array, weight: Array) -> Array:
     if z.shape[-2] == 1:
         return formulas.roc_auc(y == 1, z[:, 0], weight)
     proba = family.probabilities(z)
-    return np.mean([formulas.roc_auc(y == k, proba[..., k], weight) for k in range(z.shape[-2])], 0)
+    classes = z.shape[-2]
+    return sum(formulas.roc_auc(y == k, proba[..., k], weight) for k in range(classes)) / classes
 
 
 _QUANTITIES = [
@@ -61,6 +69,7 @@ _QUANTITIES = [
     Scorer("mae", _on_values(formulas.mae)),
     Scorer("r2", _on_values(formulas.r2), True, True),
     Scorer("poisson_deviance", _on_values(formulas.poisson_deviance)),
+    Scorer("loss", _mean_loss),
 ]
 _CLASSES = [
     Scorer("log_loss", _log_loss),
@@ -79,7 +88,11 @@ def _metric_name(scoring: Any) -> str | None:
     if isinstance(scoring, str):
         return settings.choice(scoring, "scoring", _NAMED)
     function = scoring.func if isinstance(scoring, partial) else scoring
-    return next((name for name in _NAMED if function is getattr(metrics, name)), None)
+    return next((name for name in _NAMED if function is getattr(metrics, name, _NAMED)), None)
+
+
+def is_named(scorer: Scorer) -> bool:
+    return scorer.score in [named.score for named in _NAMED.values()]
 
 
 def _listed(scoring: Any) -> list[Any]:
@@ -110,15 +123,16 @@ def _with_options(scorer: Scorer, function: partial, classes: np.ndarray | None)
 
 @partial(jax.jit, static_argnames="function")
 def _mapped(function: Callable[..., Array], y: Array, prediction: Array, weight: Array) -> Array:
-    each_set = function if y.ndim == 1 else jax.vmap(function)
+    each_set = function if weight.ndim == 1 else jax.vmap(function)
     return jax.vmap(each_set, (None, 0, None))(y, prediction, weight)
 
 
-def _custom(function: Any, classes: np.ndarray | None) -> Scorer:
+def _custom(function: Any, classes: np.ndarray | None, targets: int) -> Scorer:
     if not callable(function):
         raise TypeError(f"scoring must be the name of a metric, or a function, not {function!r}.")
     rows = np.ones(64)
-    example = (rows, rows) if classes is None else (rows.astype(int), np.ones((64, len(classes))))
+    y = np.ones((64, targets)) if targets else rows
+    example = (y, y) if classes is None else (rows.astype(int), np.ones((64, len(classes))))
     try:
         traced = traceable.Traced(function, function, *example, rows)
         shape = jnp.shape(jax.eval_shape(traced, *example, rows))
@@ -130,24 +144,31 @@ def _custom(function: Any, classes: np.ndarray | None) -> Scorer:
         raise ValueError(f"scoring must return one number, not an array of shape {shape}.")
 
     def score(family: Family, y: Array, z: Array, weight: Array) -> Array:
-        if classes is None:
-            return np.asarray(_mapped(traced, y, family.predict(z), weight))
-        return np.asarray(_mapped(traced, y.astype(int), family.probabilities(z), weight))
+        pair = (
+            (y.astype(int), family.probabilities(z))
+            if family.classifies
+            else (y, family.predict(z))
+        )
+        return namespace(z).asarray(_mapped(traced, *pair, weight))
 
     return Scorer(getattr(function, "__name__", "custom"), score)
 
 
-def resolve(scoring: Any, family: Family, classes: np.ndarray | None) -> list[Scorer]:
+def resolve(
+    scoring: Any, family: Family, classes: np.ndarray | None, targets: int = 0
+) -> list[Scorer]:
     scorers: list[Scorer] = []
     for item in _listed(family.scoring if scoring is None else scoring):
         name = _metric_name(item)
-        scorer = _custom(item, classes) if name is None else _NAMED[name]
+        scorer = _custom(item, classes, targets) if name is None else _NAMED[name]
         suitable = _CLASSES if family.classifies else _QUANTITIES
         if name is not None and scorer not in suitable:
             names = ", ".join(one.name for one in suitable)
             raise ValueError(
                 f'scoring="{name}" does not suit loss="{family.name}". Choose from {names}.'
             )
+        if family != Squared() and name != ("mse" if targets else None):
+            scorer = scorer._replace(from_loss=None)
         if isinstance(item, partial) and scorer in _CLASSES and scorer.needs_variety:
             scorer = _with_options(scorer, item, classes)
         if scorer.name in [earlier.name for earlier in scorers]:

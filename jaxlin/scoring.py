@@ -8,6 +8,7 @@ import numpy as np
 from jaxlin import parallel
 from jaxlin.arrays import Array, chunks, even_size
 from jaxlin.engine.lanes import padded
+from jaxlin.losses import Squared
 from jaxlin.problem import Problem
 from jaxlin.scorers import Scorer
 
@@ -23,6 +24,8 @@ def predictor(problem: Problem, rows: Array, coef: Array, intercept: Array) -> A
     for part in chunks(len(rows), max(4 * PIECE_VALUES // problem.features, 64)):
         np.matmul(flat, problem.X[rows[part]].astype(float, copy=False).T, out=z[:, part])
     z += intercept.reshape(-1, 1)
+    if problem.offset is not None:
+        z += problem.offset[rows]
     return z.reshape(len(coef), problem.outputs, len(rows))
 
 
@@ -51,7 +54,9 @@ def score_rows(
         return scores
     varied = True
     if any(scorer.needs_variety for scorer in scorers):
-        varied = len(np.unique(y)) >= max(problem.outputs, 2)
+        varied = len(np.unique(y if y.ndim == 1 else y.sum(1))) >= max(
+            problem.outputs * problem.family.classifies, 2
+        )
     for part in chunks(lanes, even_size(lanes, MOST_PREDICTIONS // (len(rows) * problem.outputs))):
         parallel.checkpoint()
         z = predict(np.arange(part.start, part.stop))[..., counted]
@@ -77,6 +82,12 @@ def score_models(
     if len(missing):
         scores[:, missing] = score_rows(problem, scorers, rows, len(missing), predict)
     return scores
+
+
+def score_each_target(problem: Problem, scorer: Scorer, rows: Array, z: Array) -> Array:
+    """From one lane's z (targets, *rows.shape) to a score for each target and set of rows."""
+    y, weight = np.moveaxis(problem.y[rows], -1, 0), problem.weights(rows)
+    return scorer.score(Squared(), y, z[..., None, :], weight)
 
 
 def score_each_row(problem: Problem, scorers: list[Scorer], z: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin import polynomial, scoring
-from jaxlin.arrays import Array, chunks
+from jaxlin.arrays import Array, chunks, namespace
 from jaxlin.engine import descent, exact, leave_one_out
 from jaxlin.engine.descent_job import Grid
 from jaxlin.engine.fold_data import FoldData
@@ -61,7 +61,7 @@ class Study:
     def __post_init__(self) -> None:
         if self.alphas is None:
             data = self._data(self.schema.degree, len(self._batches) - 1)[0]
-            self.alphas = self.axes["alpha"] = auto_alphas(data, -1, self.l1_ratios)
+            self.alphas = self.axes["alpha"] = auto_alphas(data, self.l1_ratios)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,13 +72,24 @@ class Study:
         return math.prod(self.shape)
 
     @property
+    def alpha_of_points(self) -> Array:
+        outer = len(self.degrees) * len(self.l1_ratios)
+        each = self.alphas.repeat(self.points // outer // len(self.alphas))
+        return namespace(each).tile(each, outer)
+
+    @property
     def _squared(self) -> bool:
         return isinstance(self.problem.family, Squared)
 
     @cached_property
     def _batches(self) -> list[Batch]:
         problem = self.problem
-        values = (problem.outputs * (problem.features + 1)) ** 2
+        order = problem.outputs * (problem.features + 1)
+        values = (
+            (problem.features + 1) * (problem.features + problem.outputs)
+            if self._squared
+            else order**2
+        )
         cells = min(MOST_MOMENT_CELLS, 2 * BUDGET_BYTES // (8 * values))
         if not self._squared or self.descent is not None:
             values, cells = (
@@ -90,16 +101,14 @@ class Study:
 
     def _data(self, degree: int, batch: int) -> tuple[FoldData, list[Any]]:
         if (degree, batch) not in self._latest:
-            whole, width = self.problem, polynomial.width(self.schema.features, degree)
-            problem = replace(
-                whole,
-                X=whole.X[:, :width],
-                penalty_factor=whole.penalty_factor[:width],
-                unit=whole.unit[:width],
-            )
+            width = polynomial.width(self.schema.features, degree)
+            problem = self.problem.without_offset()
+            problem = problem if width == problem.features else problem.columns(slice(width))
             gram = self._squared
             if self.descent is not None:
-                gram = self.descent.needs_gram(gram, problem.rows, width, self.points)
+                gram = self.descent.needs_gram(
+                    gram and problem.outputs == 1, problem.rows, width, self.points
+                )
             data = FoldData(problem, self._batches[batch], gram, self.scores_training)
             self._latest = {(degree, batch): (data, [])}
         return self._latest[degree, batch]
@@ -141,12 +150,12 @@ class Study:
                         data, self.descent, self.l1_ratios, self.alphas, checked, advance
                     )
                 parts.append(self._widened(lanes))
-            yield batch, join(parts, axis=1)
+            lanes = join(parts, axis=1)
+            yield batch, lanes._replace(alpha=np.tile(self.alpha_of_points, (len(batch.folds), 1)))
 
     def left_out(self, path: Lanes, advance: Callable[[float], None]) -> Array:
         """Each row's z without it, (points, outputs, rows), by formula from `path` (1, points)."""
-        strengths = Penalty.elastic_net(self.alphas, np.array(self.l1_ratios)[:, None])
-        penalties, parts = Penalty(*map(np.ravel, strengths)), []
+        penalties, parts = Penalty.grid(self.alphas, self.l1_ratios), []
         for degree, points in zip(
             self.degrees, chunks(self.points, len(penalties.l1)), strict=True
         ):
@@ -158,6 +167,8 @@ class Study:
                 lanes = lanes._replace(coef=lanes.coef[..., : data.problem.features])
                 parts.append(leave_one_out.approximate(data, lanes, penalties, advance))
         z = join(parts, axis=0)
+        if self._squared and self.problem.offset is not None:
+            z += self.problem.offset
         rows = np.flatnonzero(np.isnan(z).any((0, 1)))
         if len(rows):
             refits = replace(self, folds=list(map(Fold, rows[:, None])), shortcut=None, _latest={})
@@ -168,7 +179,7 @@ class Study:
 
     def model(self, lanes: Lanes, degree: int | None = None) -> Model:
         schema = self.schema if degree is None else self.schema._replace(degree=degree)
-        return Model(*lanes[:5], lanes.history, lanes.state, schema)
+        return Model(*lanes[:5], lanes.alpha, lanes.history, lanes.state, schema)
 
     def finish(self, path: Lanes, points: tuple[int, ...]) -> list[Model]:
         """Models of `path` (1, points) that differ in alpha alone, to nearly full precision."""
@@ -185,7 +196,10 @@ class Study:
         lanes = _with_coef(path.take(np.s_[:, distinct[order]]), lambda coef: coef[..., :width])
         if self.descent is None:
             solver = self._solver(degree, len(self._batches) - 1)
-            lanes = solver.polish(alphas[order], l1_ratio, self._accuracy(True), lanes)
+            lanes = solver.polish(
+                alphas[order], l1_ratio, self._accuracy(True), lanes._replace(alpha=None)
+            )
+            lanes = lanes._replace(alpha=alphas[None, order])
         position = distinct[order].tolist().index
         return [self.model(lanes.take((0, position(point))), degree) for point in points]
 
@@ -194,7 +208,12 @@ class Study:
         assert self.descent is not None
         self._latest = {}
         space = StepSpace(
-            FoldData(self.problem, next(batches(self.folds[-1:], self.problem.rows, 1)), True), 0
+            FoldData(
+                self.problem.without_offset(),
+                next(batches(self.folds[-1:], self.problem.rows, 1)),
+                True,
+            ),
+            0,
         )
         ridge = np.array([self.alphas.max() * (1 - min(self.l1_ratios))])
         return min(space.stable_eta(ridge, size).item() for size in self.descent.batch_sizes)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from jaxlin import diagnosis, parallel, scorers
+from jaxlin import diagnosis, parallel, per_target
 from jaxlin.assembly import assemble
 from jaxlin.descent import GradientDescent
-from jaxlin.evaluation import evaluate
+from jaxlin.evaluation import evaluate, study_scorers
 from jaxlin.inputs import settings, tables
 from jaxlin.model import Model
 from jaxlin.planning import plan
@@ -26,6 +26,9 @@ def fit(
     fit_intercept: bool = True,
     sample_weight: Any = None,
     class_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
+    bounds: Any = None,
     solver: GradientDescent | None = None,
     validation: Any = None,
     tol: float | None = None,
@@ -39,9 +42,11 @@ def fit(
         sum(s * loss(y, X @ coef + intercept)) / sum(s)
             + alpha * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|_2^2)
 
-    `loss` is "squared", "logistic", "softmax" or "one_vs_all". `degree` fits polynomial features,
-    and `standardize` applies the penalty and any gradient steps to columns of unit variance; `coef`
-    is in the units of the input either way. `class_weight` is a dict or "balanced". `solver=None`
+    `loss` is "squared" (`y` may have several columns), "logistic", "softmax", "one_vs_all",
+    "poisson" or a `Loss`. `degree` fits polynomial features, and `standardize` applies the penalty
+    and any gradient steps to columns of unit variance; `coef` and `bounds=(lower, upper)` are in
+    the units of the input either way. `penalty_factor` multiplies each coefficient's penalty, and
+    `offset` is added to each row's score. `class_weight` is a dict or "balanced". `solver=None`
     finds the minimum to nearly full precision.
 
     >>> model = jl.fit([[0], [1], [2]], [1, 3, 5])
@@ -54,7 +59,7 @@ def fit(
             X, y, loss=loss, alpha=alpha, l1_ratio=l1_ratio, degree=degree,
             standardize=standardize, fit_intercept=fit_intercept, sample_weight=sample_weight,
             solver=solver, validation=validation, tol=tol, max_iter=max_iter, n_classes=n_classes,
-            class_weight=class_weight,
+            class_weight=class_weight, penalty_factor=penalty_factor, offset=offset, bounds=bounds,
         )  # fmt: skip
         with Progress(1, progress) as bar:
             ((_, lanes),) = study.run(True, bar.advance)
@@ -72,6 +77,7 @@ def sweep(
     seed: int = 0,
     keep_fold_models: bool = False,
     keep_train_scores: bool = False,
+    alpha_per_target: bool = False,
     progress: bool | str = "auto",
     loss: Any = "squared",
     alpha: Any = 0.0,
@@ -81,6 +87,9 @@ def sweep(
     fit_intercept: bool = True,
     sample_weight: Any = None,
     class_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
+    bounds: Any = None,
     solver: GradientDescent | None = None,
     validation: Any = None,
     tol: float | None = None,
@@ -108,12 +117,17 @@ def sweep(
             alpha=alpha, l1_ratio=l1_ratio, degree=degree, standardize=standardize,
             fit_intercept=fit_intercept, sample_weight=sample_weight, class_weight=class_weight,
             solver=solver, validation=validation, tol=tol, max_iter=max_iter, n_classes=n_classes,
+            penalty_factor=penalty_factor, offset=offset, bounds=bounds,
         )  # fmt: skip
-        metrics = scorers.resolve(scoring, study.problem.family, study.schema.classes)
+        metrics = study_scorers(study, scoring)
+        if settings.flag(alpha_per_target, "alpha_per_target"):
+            per_target.require_possible(study, metrics[0])
         lanes = study.points * (len(study.folds) + (study.shortcut == "alo"))
         with Progress(lanes, progress) as bar:
             found = evaluate(study, metrics, bar.advance)
         result = assemble(study, metrics, found, keep_fold_models)
+        if alpha_per_target:
+            result = per_target.choose(study, metrics[0], found, result)
         diverged = (found.lanes.status == Status.DIVERGED).any(0)
         diagnosis.warn(study, found.lanes.status, diverged_matters=diverged.all())
     return tables.like_input(result, X, dtype)

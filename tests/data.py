@@ -15,6 +15,8 @@ def table(loss="squared", seed=0, rows=ROWS, features=FEATURES):
     X += rng.normal(size=features) / 2
     if loss == "softmax":
         return X, (signal + rng.gumbel(size=signal.shape)).argmax(1)
+    if loss == "poisson":
+        return X, rng.poisson(np.exp(signal[:, 0] / 2 + 1))
     if loss == "logistic":
         return X, (signal[:, 0] + rng.logistic(size=rows) > 0).astype(int)
     return X, 2 + signal[:, 0] + rng.normal(size=rows) / 2

@@ -58,7 +58,9 @@ def _job_size(
     degree = chebyshev.degree_for(grid.epochs)
     leap_bytes = 8 * degree * (problem.features + etas)
     watched = job.goal is not None or grid.patience or grid.record
-    bent = rule.optimizer or rule.schedule or batch_size or job.penalty.l1.any()
+    bent = (
+        rule.optimizer or rule.schedule or batch_size or job.penalty.l1.any() or fold.space.weights
+    )
     if (
         fold.by_moments
         and not (watched or bent)
@@ -88,7 +90,7 @@ def solve(
 ) -> Lanes:
     """Lanes in the order of the grid. `accuracy` is given only with a `tol`."""
     folds = [FoldDescent(StepSpace(data, fold), grid, advance) for fold in range(data.folds)]
-    penalty = Penalty(*map(np.ravel, Penalty.elastic_net(alphas, np.array(l1_ratios)[:, None])))
+    penalty = Penalty.grid(alphas, l1_ratios)
     goals = _goals(folds, l1_ratios, alphas, penalty, accuracy) if accuracy else [None] * len(folds)
     etas = 1 if grid.etas is None else len(grid.etas)
     lanes = len(penalty.l1) * etas

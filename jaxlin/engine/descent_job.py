@@ -80,7 +80,7 @@ def spread(params: Params, lanes: int) -> Params:
 class FoldDescent:
     def __init__(self, space: StepSpace, grid: Grid, advance: Callable[[float], None]) -> None:
         self.space, self.grid, self.advance, problem = space, grid, advance, space.problem
-        self.by_moments = space.data.gram and isinstance(problem.family, Squared)
+        self.by_moments = space.data.gram and problem.family == Squared()
         self.source: Any = space.moments if self.by_moments else space.rows
         self.pass_rows = problem.features if self.by_moments else problem.rows
         shape = 1, *problem.coef_shape
@@ -88,6 +88,8 @@ class FoldDescent:
         if grid.init is not None:
             given = grid.init.params if isinstance(grid.init, State) else grid.init
             self.start = space.to_steps(Params(*(part[None] for part in given)))
+        if space.weights is not None:
+            self.start = self.start._replace(coef=space.weights.clip(self.start.coef))
 
     def read(self, penalty: Penalty, params: Params) -> training.Reading:
         """`params` has a lane for each penalty, or one for all."""
@@ -95,7 +97,7 @@ class FoldDescent:
         measure = MomentSource.losses if self.by_moments else row_losses
         losses = np.broadcast_to(measure(self.source, problem.family, params), (lanes, 3))
         params = spread(params, lanes)
-        return training.reading(losses, penalty, params)
+        return training.reading(losses, penalty, self.space.weights, params)
 
     def solve(
         self, rule: Rule, batch_size: int | None, seed: int, job: Job, leap_etas: int
@@ -103,7 +105,9 @@ class FoldDescent:
         """`leap_etas` is the number of etas per penalty if all epochs may go at once, else zero."""
         grid, space = self.grid, self.space
         stops = job.goal is not None or grid.patience is not None
-        smooth = rule.optimizer is None and not job.penalty.l1.any()
+        problem = space.problem
+        usual = space.weights is None and problem.offset is None and problem.y.ndim == 1
+        smooth = usual and rule.optimizer is None and not job.penalty.l1.any()
         fused = (
             smooth
             and batch_size == 1
@@ -175,7 +179,9 @@ class FoldDescent:
         first_epoch = int(np.asarray(run.state.step)[0]) // per_epoch
         goal = np.full(lanes, -np.inf) if job.goal is None else job.goal.objective
         patience = grid.patience or grid.epochs + 1
-        numbers = training.Numbers(job.eta, job.penalty, goal, patience, first_epoch, per_epoch)
+        numbers = training.Numbers(
+            job.eta, job.penalty, goal, patience, first_epoch, per_epoch, self.space.weights
+        )
         rows = self.space.rows if sampler else None
 
         cost = STEP_OVERHEAD + lanes * step_cost(
@@ -209,7 +215,9 @@ class FoldDescent:
             coef, intercept = (abs(new - old) for new, old in zip(params, self.start, strict=True))
             moved = (coef @ self.space.column_sizes + intercept).reshape(len(coef), -1).sum(1)
             below = (
-                training.reading(first.losses + moved[:, None], job.penalty, params).objective
+                training.reading(
+                    first.losses + moved[:, None], job.penalty, self.space.weights, params
+                ).objective
                 <= ceiling
             )
             if below.all():
@@ -231,7 +239,8 @@ class FoldDescent:
         worst = first.objective
         if grid.init is not None:
             worst = np.maximum(worst, self.read(job.penalty, self.zeros).objective)
-        status[~self._is_below(job, run.state.params, first, limit * worst)] = Status.DIVERGED
+        ceiling = worst + (limit - 1) * abs(worst)
+        status[~self._is_below(job, run.state.params, first, ceiling)] = Status.DIVERGED
 
         coef, intercept = space.to_input(params)
         if self.by_moments:

@@ -8,16 +8,19 @@ from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.glm import Glm
 from jaxlin.engine.lanes import Accuracy, Lanes, join
 from jaxlin.engine.least_squares import LeastSquares
-from jaxlin.engine.one_vs_all import OneVsAllSolver
-from jaxlin.losses import OneVsAll, Squared
+from jaxlin.engine.outputs import EachOutput
+from jaxlin.engine.targets import ManyTargets
+from jaxlin.losses import OneVsAll, Squared, Targets
 
-Solver = LeastSquares | Glm | OneVsAllSolver
+Solver = LeastSquares | Glm | EachOutput | ManyTargets
 
 
 def solver_for(data: FoldData, alphas: int) -> Solver:
     """A solver for paths of that many alphas."""
     if isinstance(data.problem.family, OneVsAll):
-        return OneVsAllSolver(data, alphas)
+        return EachOutput(Glm, data, alphas)
+    if isinstance(data.problem.family, Targets):
+        return ManyTargets(data, alphas)
     return (LeastSquares if isinstance(data.problem.family, Squared) else Glm)(data, alphas)
 
 

@@ -14,7 +14,7 @@ from jaxlin import moments, parallel
 from jaxlin.arrays import EPS, Array, aligned_zeros, chunks
 from jaxlin.blocks import Blocks
 from jaxlin.folds import Batch, by_class
-from jaxlin.losses import Logistic
+from jaxlin.losses import Logistic, Squared
 from jaxlin.moments import Moments, Piece
 from jaxlin.penalty import Penalty
 from jaxlin.problem import Problem
@@ -43,10 +43,11 @@ class FoldData:
         self, problem: Problem, batch: Batch, gram: bool, scores_training: bool = False
     ) -> None:
         """`gram` asks for the features' covariances, and not only their variances."""
-        self.given_batch, self.scores_training = batch, scores_training
+        self.given_batch = batch
         if problem.class_weight is not None:
             batch = by_class(batch, problem.y, problem.weight, problem.class_weight)
         self.problem, self.batch, self.gram = problem, batch, gram
+        self.scored_sets = [batch.test, batch.train][: 1 + scores_training]
         self.folds, self.cells = batch.train.shape
         self._blocks: dict[bool, tuple[Blocks, Array, Array]] = {}
         self._lock = threading.Lock()
@@ -70,42 +71,47 @@ class FoldData:
             weight = weight * self.batch.train[fold, self.batch.cell[rows]] / repeats
         return rows, weight
 
-    def one_class(self, code: int) -> "FoldData":
-        """The logistic problem of one class against the rest, on the same copy of the rows."""
-        blocks, centre, scale = self.blocks(standard=True)
-        view, train, features = copy.copy(self), self.train, self.problem.features
-        view.problem = replace(
-            self.problem, y=1.0 * (self.problem.y == code), family=Logistic(), outputs=1
-        )
-        columns = np.r_[:features, features + code]
-        anchor, offset, square, product = (part[..., columns] for part in train[1:])
-        view.train = Moments(train.weight, anchor, offset, square, product[:, code, None])
-        view._blocks = {
-            True: (blocks._replace(y=np.asarray(blocks.y)[:, code, None].copy()), centre, scale)
-        }
-        view.root = self.root  # type: ignore[method-assign]
+    def one_output(self, index: int) -> "FoldData":
+        """The problem of one target, or of one class against the rest, on the same summaries."""
+        view, problem, features = copy.copy(self), self.problem, self.problem.features
+        columns = np.r_[:features, features + index]
+
+        def narrowed(whole: Moments, kept: Array) -> Moments:
+            parts = (part[:, columns] for part in whole[1:4])
+            return Moments(whole.weight, *parts, whole.product[:, kept])  # type: ignore[call-arg]
+
+        view.__dict__.pop("cell_roots", None)
+        view.train = narrowed(self.train, [index])
+        view.cell_moments = narrowed(self.cell_moments, columns if self.gram else [index])
+        if problem.family.classifies:
+            view.problem = replace(
+                problem, y=1.0 * (problem.y == index), family=Logistic(), outputs=1
+            )
+            blocks, *standard = self.blocks(standard=True)
+            blocks = blocks._replace(y=np.asarray(blocks.y)[:, index, None].copy())
+            view._blocks = {True: (blocks, *standard)}
+        else:
+            view.problem = replace(problem, y=problem.y[:, index], family=Squared(), outputs=1)
+        view.root = lambda fold: self.root(fold)[:, columns]  # type: ignore[method-assign]
         return view
 
     def pieces(self, rows: np.ndarray) -> Iterator[Piece]:
         """Those rows of the features and the encoded targets, side by side, in float64."""
         problem = self.problem
         columns = problem.features + problem.outputs
-        size = max(PIECE_VALUES // columns, 2 * columns if self.gram else 1)
+        size = max(PIECE_VALUES // columns, 2 * problem.features if self.gram else 1)
         buffer = np.empty((min(size, len(rows)), columns))
         for part in chunks(len(rows), size):
             index = rows[part]
             piece = buffer[: len(index)]
             piece[:, : problem.features] = problem.X[index]
-            piece[:, problem.features :] = problem.family.encode(
-                problem.y[index], problem.outputs
-            ).T
+            piece[:, problem.features :] = problem.encoded(index).T
             yield piece, None if problem.weight is None else problem.weight[index]
 
     @cached_property
     def cell_moments(self) -> Moments:
-        columns = self.problem.features + self.problem.outputs
-        kept = columns if self.gram else self.problem.outputs
-        rows = self.problem.rows
+        rows, features, outputs = self.problem.rows, self.problem.features, self.problem.outputs
+        columns = features + outputs
         # A cell that holds most of the rows is shared out, or it would keep one thread busy alone.
         size = max(-(-rows // parallel.WORKERS), PIECE_VALUES // columns)
         parts = [
@@ -113,7 +119,9 @@ class FoldData:
             for cell, members in enumerate(self.cell_rows)
             for part in chunks(max(len(members), 1), size)
         ]
-        measured = moments.measure([pieces for _, pieces in parts], columns, kept, rows)
+        measured = moments.measure(
+            [pieces for _, pieces in parts], features, outputs, self.gram, rows
+        )
         if len(parts) == self.cells:
             return measured
         return measured.merge(np.arange(self.cells)[:, None] == [cell for cell, _ in parts])
@@ -128,7 +136,7 @@ class FoldData:
         train = self.cell_moments.merge(self.batch.train[folds])
         if self.problem.fit_intercept:
             return train.product
-        return train.product + train.mean[:, :, None] * train.mean[:, None]
+        return train.product + train.mean[:, :, None] * train.mean[:, None, : self.problem.features]
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -149,7 +157,12 @@ class FoldData:
         """The penalty on the coefficients of columns divided by `scale`, at unit strength."""
         weight = np.clip(self.scaling.penalty_unit / scale, *WEIGHT_RANGE)
         factor = self.problem.penalty_factor
-        return Penalty(factor * weight, factor * weight**2)
+        bounds = self.problem.bounds
+        if bounds is not None:
+            bounds = np.broadcast_to(
+                bounds[:, None] * self.problem.unit * scale, (2, *weight.shape)
+            )
+        return Penalty(factor * weight, factor * weight**2, None if bounds is None else (*bounds,))
 
     @cached_property
     def typical_row(self) -> Array:
@@ -203,11 +216,11 @@ class FoldData:
                 block[:count, :-1] = values
 
         parallel.run(fill, chunks(len(X), -(-len(X) // parallel.WORKERS)), 10 * X.size)
-        y = problem.family.encode(problem.y[places.ravel()], problem.outputs)
-        y = y.reshape(-1, *places.shape).swapaxes(0, 1)
+        y = problem.encoded(places.ravel()).reshape(-1, *places.shape).swapaxes(0, 1)
         weight = problem.weights(places.ravel()).reshape(places.shape) * filled
         share, used = self.block_shares(self.batch.train), np.int32(filled[:, 0].sum())
-        return jax.device_put(Blocks(X, y, weight, share, used))
+        offset = None if problem.offset is None else problem.offset[places]
+        return jax.device_put(Blocks(X, y, weight[:, None], share, used, offset))
 
     def blocks(self, standard: bool) -> tuple[Blocks, Array, Array]:
         """The one float64 copy of the rows on the device, as `(X - centre) / scale`, and those two.

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, chunks, even_size
+from jaxlin.engine import baseline
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import WORK_PER_CALL, Accuracy, Lanes, fold_groups, join, padded
 from jaxlin.engine.reduction import RowSpace
@@ -44,24 +45,37 @@ class Glm:
 
         live = data.scaling.live
         self.live = coordinates(live, problem.fit_intercept) > 0
-        self.weights = Penalty(*(coordinates(part, 0) for part in data.penalty_weights(self.scale)))
+        weights = data.penalty_weights(self.scale)
+        bounds = weights.bounds and tuple(map(coordinates, weights.bounds, (-np.inf, np.inf)))
+        self.weights = Penalty(coordinates(weights.l1, 0), coordinates(weights.ridge, 0), bounds)
 
-        # The model with no features, whose loss and gradient the moments give.
-        mean = data.train.mean[:, problem.features :]
-        level = family.link(np.clip(mean, EPS, 1 - EPS)) * problem.fit_intercept
+        empty = baseline.empty_model(data)
         coef = np.zeros((data.folds, outputs, problem.features + 1))
-        coef[:, :, -1] = level
-        bias = family.derivative(mean[..., None], level[..., None])
-        apart = data.train.mean[:, None, : problem.features] - self.centre
-        slope = (bias * apart - data.train.product[:, -outputs:, : problem.features]) / self.scale
-        gradient = np.concatenate([slope, bias], axis=-1).reshape(data.folds, -1) * self.live
-        loss = family.value(mean[..., None], level[..., None])
-        self.empty = newton.Point(coef.reshape(data.folds, 1, -1), gradient[:, None], loss)
-        self.null = np.maximum(loss[:, 0], np.sqrt(EPS))
-        # With a class missing, its intercept can always fall further.
-        shares = mean if outputs > 1 else np.column_stack([mean, 1 - mean])
-        self.lacks_class = (shares == 0).any(1) & problem.fit_intercept
+        coef[:, :, -1] = empty.level
+        coef = coef.reshape(data.folds, -1)
+        start, loss = self.weights.clip(coef), empty.loss
+        if empty.slope is None or (start != coef).any():
+            # Anything improves on an infinite loss, so the first pass measures the start.
+            gradient, loss = np.nan * coef, np.full(data.folds, np.inf)
+        else:
+            slope = (empty.slope - empty.bias * self.centre) / self.scale
+            gradient = np.concatenate([slope, empty.bias], axis=-1).reshape(coef.shape) * self.live
+        self.empty = newton.Point(start[:, None], gradient[:, None], loss[:, None])
+        self.null, self.unbounded = empty.null, empty.unbounded
+        if not family.saturates:
+            self.blocks = self.blocks._replace(stiffness=newton.STIFFNESS / np.median(self.null))
         self._spaces: dict[int, RowSpace] = {}
+        if (free := problem.penalty_factor == 0).any():
+            self._fit_unpenalised(free)
+
+    def _fit_unpenalised(self, free: Array) -> None:
+        """Paths start from the columns with no penalty, which may also separate the classes."""
+        lanes = baseline.unpenalised(self.data, Glm).take(np.s_[:, 0])
+        self.unbounded = self.unbounded | (lanes.status == Status.SEPARABLE)
+        coef = np.zeros((*lanes.coef.shape[:-1], len(free)))
+        coef[..., free] = lanes.coef
+        start = self.weights.clip(self.in_solver_units(coef, lanes.intercept))[:, None]
+        self.empty = newton.Point(start, np.nan * start, np.full((len(start), 1), np.inf))
 
     def path(
         self,
@@ -88,11 +102,7 @@ class Glm:
 
     def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
         """Lanes of the last fold to nearly full precision, by the program that solved the path."""
-        coef = start.coef * self.data.problem.unit
-        level = start.intercept + coef @ self.centre
-        guess = np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(
-            len(alpha), -1
-        )
+        guess = self.in_solver_units(start.coef[0], start.intercept[0])
 
         def finish(lane: int) -> Lanes:
             if alpha[lane] == 0:  # finished already
@@ -103,10 +113,17 @@ class Glm:
 
         return join(parallel.run(finish, range(len(alpha)), 100 * self.blocks.X.size), axis=1)
 
+    def in_solver_units(self, coef: Array, intercept: Array) -> Array:
+        coef = coef * self.data.problem.unit
+        level = intercept + coef @ self.centre
+        return np.concatenate([coef * self.scale, level[..., None]], axis=-1).reshape(len(coef), -1)
+
     def in_input_units(self, coef: Array) -> tuple[Array, Array]:
         problem = self.data.problem
         coef = coef.reshape(*coef.shape[:2], *problem.coef_shape[:-1], -1)
         slopes = coef[..., :-1] / self.scale
+        if problem.bounds is not None:
+            slopes = slopes.clip(*problem.bounds * problem.unit)
         intercept = coef[..., -1] - slopes @ self.centre
         if problem.family.shift_invariant:
             intercept = intercept - intercept.mean(-1, keepdims=True)
@@ -120,11 +137,11 @@ class Glm:
         if fold not in self._spaces:
             self._spaces[fold] = RowSpace.of(data, fold)
         space, live = self._spaces[fold], data.scaling.live[fold]
-        weights = Penalty(*(part[fold] for part in data.penalty_weights(data.scaling.scale)))
+        weights = data.penalty_weights(data.scaling.scale).take(fold)
         strength = Penalty.elastic_net(alpha[:, None], l1_ratio)
         stiffness = strength.ridge * weights.ridge + (strength.l1 * weights.l1).clip(0, 1) ** 2
         curvature = space.singular**2 + np.where(live, stiffness, 1) @ space.directions.T**2
-        smooth = alpha * l1_ratio == 0
+        smooth = (alpha * l1_ratio == 0) & (weights.bounds is None)
         # Along an exact dependency only an L1 part can gain, and the certificate sees that.
         hidden = ~smooth & ((curvature < 100 * EPS) & (space.singular > 0)).any(1)
         lanes.status[hidden], lanes.gap[hidden] = Status.STALLED, np.inf
@@ -146,10 +163,11 @@ class Glm:
             problem,
             X=(problem.X[rows] - scaling.centre[fold]) @ basis @ rotation,
             y=problem.y[rows],
+            offset=None if problem.offset is None else problem.offset[rows],
             weight=row_weight,
             class_weight=None,
             standardize=False,
-            penalty_factor=weight,
+            penalty_factor=np.maximum(weight, np.finfo(float).tiny),
             unit=np.ones(len(weight)),
         )
         data = FoldData(narrow, next(batches([ALL_ROWS], len(rows), 1)), gram=False)
@@ -201,12 +219,13 @@ class _Walk:
         setting = newton.Setting(
             glm.live[folds], glm.null[folds], np.float64(aim), unpenalised, accuracy.max_iter
         )
-        path = Path(alpha, self.l1_ratio, Penalty(*(part[folds] for part in glm.weights)))
+        path = Path(alpha, self.l1_ratio, glm.weights.take(folds))
         last = newton.Point(*(part[:, -1:] for part in self.point))
         trial = self._extrapolate(alpha)
         if guess is not None:
             trial[0][real], trial = guess, (trial[0], None)
-        state = newton.begin(last, *trial, self.curvature, wanted)
+        start = path.weights.take(np.s_[:, None]).clip(trial[0])
+        state = newton.begin(last, start, trial[1], self.curvature, wanted)
 
         work = self.blocks.X.size * glm.data.problem.outputs * state.trial[..., 0].size
         per_call = int(max(1, WORK_PER_CALL // (work + self.blocks.X.size * state.trial.shape[-1])))
@@ -223,15 +242,16 @@ class _Walk:
         self.curvature = state.curvature._replace(stale=n_iter.max() > 2)
         status, coef = accuracy.status(gap, n_iter), point.coef
         close = gap <= 10 * UNPENALISED
-        separable = glm.lacks_class[folds, None] & (gap <= accuracy.tol)
+        separable = glm.unbounded[folds, None] & (gap <= accuracy.tol)
         if unpenalised:
             separable |= close & np.asarray(newton.is_separable(family, self.blocks, state))
         status[separable] = Status.SEPARABLE
         if unpenalised or accuracy.polish:
             coef = np.where((close & ~separable)[..., None], state.trial, coef)
         slopes, intercept = glm.in_input_units(coef)
-        if family.shift_invariant and alpha[0] * self.l1_ratio == 0:
-            slopes -= slopes.mean(-2, keepdims=True)
+        if family.shift_invariant:
+            kinked = path.penalty().kinked()[0, 0, : slopes.shape[-1]]
+            slopes -= slopes.mean(-2, keepdims=True) * ~kinked
         lanes = Lanes(
             slopes, intercept, status, gap, n_iter, np.full((*gap.shape, 2), np.nan)
         ).take(real)

@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from jaxlin.engine.fold_data import FoldData
+from jaxlin.arrays import Array, chunks, namespace
+from jaxlin.engine import baseline, exact
+from jaxlin.engine.fold_data import PIECE_VALUES, FoldData
+from jaxlin.losses import Squared
+from jaxlin.penalty import Penalty
 
 POINTS = 100
 # At the bottom, the penalty is this share of what would matter to the smallest column.
@@ -13,34 +17,68 @@ RIDGE_TOP = 1e3
 WIDE_SPAN = 1e-2
 
 
-def auto_alphas(data: FoldData, fold: int, l1_ratios: list[float]) -> np.ndarray:
-    """From an empty model to a nearly unpenalised one, for every one of `l1_ratios`."""
-    problem, family = data.problem, data.problem.family
-    features, live, scale = problem.features, data.scaling.live[fold], data.scaling.scale
-    mean = data.train.mean[fold]
-    slope = data.train.product[fold, -problem.outputs :, :features]
-    if not problem.fit_intercept:
-        bias = family.derivative(mean[features:, None], np.zeros((problem.outputs, 1)))
-        slope = slope - bias * mean[:features]
-    weights = data.penalty_weights(scale)
-    counted = live & (weights.l1[fold] > 0)
-    # The empty model's gradient, per unit-scaled column.
-    pull = abs(slope / scale[fold]).max(0)[counted]
-    if not pull.any():
-        return np.geomspace(1, BOTTOM, POINTS)
-    l1, ridge = (part[fold, counted] for part in weights)
+def span(pull: Array, weights: Penalty, curvature: Array, l1_ratios: Array, wide: bool) -> Array:
+    """From an empty model to a nearly unpenalised one, for every one of `l1_ratios`.
+
+    `pull` is the size of the empty model's gradient on each unit-scaled column that is penalised,
+    and zero on the others, where `weights` are zero too.
+    """
+    xp = namespace(pull, *weights[:2], l1_ratios)
+    counted, ratio = weights.l1 > 0, xp.asarray(l1_ratios)
+    l1, ridge = (xp.where(counted, part, xp.inf) for part in weights[:2])
     # Correlated columns act as one larger column; this is its size along the gradient.
-    together = (pull**2 / ridge).sum() / (pull**2).max()
-    tops, bottoms = [], []
-    for ratio in l1_ratios:
-        # A hair above the first knot, so that rounding leaves no coefficient.
-        by_l1 = (1 + 1e-9) * (pull / l1).max() / ratio if ratio else np.inf
-        by_ridge = RIDGE_TOP * family.max_curvature * max(together, 1 / ridge.min())
-        tops.append(by_l1 if ratio else by_ridge)
-        if ratio > 0:
-            bottoms.append(BOTTOM * pull.max() / l1.max() / ratio)
-        if ratio < 1:
-            bottoms.append(BOTTOM * family.max_curvature / ridge.max() / (1 - ratio))
+    together = ((pull / pull.max()) ** 2 / ridge).sum()
+    by_ridge = RIDGE_TOP * curvature * xp.maximum(together, 1 / ridge.min())
+    # A hair above the first knot, so that rounding leaves no coefficient.
+    hair = max(1e-9, 100 * float(xp.finfo(pull.dtype).eps))
+    top = xp.where(ratio > 0, (1 + hair) * (pull / l1).max() / ratio, by_ridge).max()
+    bottom = BOTTOM * xp.minimum(
+        pull.max() / weights.l1.max() / ratio.max(),
+        curvature / weights.ridge.max() / (1 - ratio.min()),
+    )
+    bottom = top * WIDE_SPAN if wide else bottom
+    top, bottom = xp.where(pull.any(), top, 1), xp.where(pull.any(), bottom, BOTTOM)
+    return top * (bottom / top) ** xp.linspace(0, 1, POINTS)
+
+
+def _at_the_top(data: FoldData) -> tuple[Array, Array]:
+    """The last fold's gradient and mean curvature, with only the unpenalised columns fitted."""
+    problem, family, free = data.problem, data.problem.family, data.problem.penalty_factor == 0
+    plain = problem.offset is None and not free.any()
+    if plain and (family.classifies or isinstance(family, Squared)):
+        slope, mean = -data.train.product[-1], data.train.mean[-1]
+        if not problem.fit_intercept:
+            targets = mean[problem.features :, None]
+            slope += family.derivative(targets, 0 * targets) * mean[: problem.features]
+        return slope, family.max_curvature
+    rows, weight = data.training_weights(-1)
+    if free.any():
+        fitted = baseline.unpenalised(data, exact.solver_for).take((-1, 0))
+        coef = np.atleast_2d(fitted.coef) * problem.unit[free]
+        z = (problem.X[:, free] @ coef.T)[rows].T + np.reshape(fitted.intercept, (-1, 1))
+    else:
+        z = baseline.empty_model(data).level[-1, :, None]
+    y, share = problem.encoded(rows), weight / weight.sum()
+    z = np.broadcast_to(z + problem.offsets(rows), y.shape)
+    residual, curvature = family.derivative(y, z) * share, family.curvature(y, z) @ share
+    centre = data.scaling.centre[-1]
+    slope = sum(
+        residual[:, part] @ (problem.X[rows[part]] - centre)
+        for part in chunks(len(rows), PIECE_VALUES // problem.features)
+    )
+    if np.isfinite(family.max_curvature):
+        return slope, family.max_curvature
+    return slope, curvature.max() or (residual**2 / share).sum() / baseline.empty_model(data).null[
+        -1
+    ]
+
+
+def auto_alphas(data: FoldData, l1_ratios: list[float]) -> np.ndarray:
+    """Measured on the last fold."""
+    problem, live, scale = data.problem, data.scaling.live[-1], data.scaling.scale
+    weights = data.penalty_weights(scale).take(-1)
+    weights = Penalty(weights.l1 * live, weights.ridge * live)
+    slope, curvature = _at_the_top(data)
+    pull = abs(slope / scale[-1]).max(0) * (weights.l1 > 0)
     rows = problem.rows if problem.weight is None else np.count_nonzero(problem.weight)
-    top = max(tops)
-    return np.geomspace(top, top * WIDE_SPAN if features > rows else min(bottoms), POINTS)
+    return span(pull, weights, curvature, np.array(l1_ratios), problem.features > rows)

@@ -22,11 +22,12 @@ class Lanes(NamedTuple):
     status: Array  # (folds, points), as are the rest
     gap: Array
     n_iter: Array
-    # (folds, points, 2): the mean loss on the held-out and on the training rows, where it came
-    # cheaply and accurately, else NaN.
+    # (folds, points, 2): the mean loss per output on the held-out and on the training rows,
+    # where it came cheaply and accurately, else NaN.
     known_loss: Array
     history: Any = None
     state: Any = None
+    alpha: Array = None  # (folds, points), which the study fills in
 
     def take(self, index: Any) -> "Lanes":
         return jax.tree.map(lambda part: part[index], self)

@@ -42,9 +42,17 @@ class LeastSquares:
         floor = (EPS * train.mean[:, -1]) ** 2 + np.finfo(float).tiny / EPS**2
         self.null = np.maximum(square / 2, floor)
         self.inverse_scale = scaling.live / scaling.scale
-        self.weights = Penalty(*np.ones((2, data.folds, self.size)))
-        for part, weight in zip(self.weights, data.penalty_weights(scaling.scale), strict=True):
-            np.copyto(part[:, : data.problem.features], weight, where=scaling.live)
+        weights = data.penalty_weights(scaling.scale)
+
+        def padded_with(filler: float, values: Array) -> Array:
+            whole = np.full((data.folds, self.size), filler)
+            np.copyto(whole[:, : data.problem.features], values, where=scaling.live)
+            return whole
+
+        bounds = weights.bounds and tuple(map(padded_with, (-np.inf, np.inf), weights.bounds))
+        self.weights = Penalty(
+            padded_with(1.0, weights.l1), padded_with(1.0, weights.ridge), bounds
+        )
         self._spaces: dict[int, RowSpace] = {}
 
     def path(
@@ -92,7 +100,7 @@ class LeastSquares:
         start = np.zeros((len(group), self.chunk, self.size))
         wanted = np.zeros(start.shape[:2], bool)
         start[real][..., :features], wanted[real] = guess, True
-        path = Path(alphas, l1_ratio, Penalty(*(part[group] for part in self.weights)))
+        path = Path(alphas, l1_ratio, self.weights.take(group))
         request = quadratic.Request(wanted, accuracy.tol, accuracy.polish, accuracy.max_iter)
         solution = quadratic.solve(
             *self._normal_equations(group), self.null[group], path, start, request
@@ -114,6 +122,8 @@ class LeastSquares:
             n_iter[index, redo] += better.n_iter[0, redo]
 
         coef, gap, n_iter = coef[real] * self.inverse_scale[folds, None], gap[real], n_iter[real]
+        if (bounds := self.data.problem.bounds) is not None:
+            coef = coef.clip(*bounds * self.data.problem.unit)
         mean = self.data.train.mean[folds] * self.data.problem.fit_intercept
         intercept = mean[:, -1:] - (coef @ mean[:, :-1, None])[..., 0]
         held_out = known_loss(self.data, folds, coef, intercept)
@@ -128,7 +138,7 @@ class LeastSquares:
             self._spaces[fold] = RowSpace.of(self.data, fold)
         space = self._spaces[fold]
         features, target = len(space.singular), space.target[:, 0]
-        weights = Penalty(*(part[fold : fold + 1, :features] for part in self.weights))
+        weights = self.weights.take(np.s_[fold : fold + 1, :features])
         start = np.nan_to_num(start)
         smooth = request.wanted[0] & (alpha * l1_ratio == 0)
         if smooth.any():
@@ -142,20 +152,24 @@ class LeastSquares:
         return jax.device_get(solution)
 
 
-def _mean_loss(rows: Moments, signed: Array, intercept: Array) -> Array:
-    bias = (signed @ rows.mean[:, :, None])[..., 0] + intercept
-    error = np.vecdot(signed @ rows.product, signed) + bias**2
-    rounding = EPS * (abs(signed) @ np.sqrt(rows.square)[:, :, None])[..., 0] ** 2
-    return np.where(
-        (rounding < TRUSTED_SHARE * error) & (rows.weight > 0)[:, None], error / 2, np.nan
-    )
+def trusted_loss(error: Array, size: Array) -> Array:
+    """Half of a squared `error` that is a difference of terms of this `size`, if it has digits."""
+    return np.where(EPS * size < TRUSTED_SHARE * error, error / 2, np.nan)
+
+
+def _mean_loss(rows: Moments, coef: Array, intercept: Array) -> Array:
+    mean, deviation = rows.mean, np.sqrt(rows.square)
+    bias = (coef @ mean[:, :-1, None])[..., 0] + intercept - mean[:, -1:]
+    pull = coef @ rows.product[:, :-1] - 2 * rows.product[:, -1:]
+    error = np.vecdot(pull, coef) + rows.square[:, -1:] + bias**2
+    size = ((abs(coef) @ deviation[:, :-1, None])[..., 0] + deviation[:, -1:]) ** 2
+    return trusted_loss(error, np.where(rows.weight[:, None] > 0, size, np.inf))
 
 
 def known_loss(data: FoldData, folds: Array, coef: Array, intercept: Array) -> Array:
     """`Lanes.known_loss` from the moments, or NaN where they cancel too far."""
     known = np.full((*intercept.shape, 2), np.nan)
-    signed = np.concatenate([coef, -np.ones_like(coef[..., :1])], axis=-1)
-    for index, sets in enumerate([data.batch.test, data.batch.train][: 1 + data.scores_training]):
+    for index, sets in enumerate(data.scored_sets):
         if sets[folds].any():
-            known[..., index] = _mean_loss(data.cell_moments.merge(sets[folds]), signed, intercept)
+            known[..., index] = _mean_loss(data.cell_moments.merge(sets[folds]), coef, intercept)
     return known

@@ -24,7 +24,7 @@ def _scaled(data: FoldData, rows: slice) -> Array:
 
 
 def ridge(data: FoldData, alphas: Array) -> Array:
-    """Exact, for equal weights and unstandardised columns: shape (alphas, 1, rows).
+    """Exact, for equal weights and unstandardised columns: shape (alphas, outputs, rows).
 
     A row whose leverage is too near one is NaN, and must be refitted.
     """
@@ -33,14 +33,16 @@ def ridge(data: FoldData, alphas: Array) -> Array:
     basis, rotation, weight = space.whitening(data.penalty_weights(data.scaling.scale).ridge[-1])
     # The penalty of a fit on one row fewer, on the scale of all rows.
     shrink = 1 / (1 + alphas[:, None] * (rows - 1) / rows * weight)
-    coef, basis = shrink * (space.target[space.singular > 0, 0] @ rotation), basis @ rotation
-    level, z = data.train.mean[-1, -1] * intercept, np.empty((len(alphas), 1, rows))
+    target, basis = space.target[space.singular > 0].T @ rotation, basis @ rotation
+    coef = (shrink[:, None] * target).reshape(len(alphas) * problem.outputs, -1)
+    level = data.train.mean[-1, problem.features :, None] * intercept
+    z = np.empty((len(alphas), problem.outputs, rows))
 
     def fill(part: slice) -> None:
-        white, y = _scaled(data, part) @ basis, problem.y[part]
-        residual = (y - level) - coef @ white.T
+        white, y = _scaled(data, part) @ basis, problem.encoded(part)
+        residual = (y - level) - (coef @ white.T).reshape(len(alphas), *y.shape)
         slack = 1 - (intercept + shrink @ np.square(white, out=white).T) / rows
-        z[:, 0, part] = np.where(slack > LEAST_SLACK, y - residual / slack, np.nan)
+        z[..., part] = y - residual / np.where(slack > LEAST_SLACK, slack, np.nan)[:, None]
 
     size = max(PIECE_VALUES // (problem.features + len(alphas)), 256)
     parallel.run(fill, chunks(rows, size), problem.X.size * (problem.features + len(alphas)))
@@ -50,7 +52,7 @@ def ridge(data: FoldData, alphas: Array) -> Array:
 def _one_newton_step(data: FoldData, coef: Array, intercept: Array, penalty: Penalty) -> Array:
     """Shape (outputs, rows). `coef` (outputs, features) and `penalty` are at unit scale."""
     problem, family, outputs = data.problem, data.problem.family, len(coef)
-    free = ((coef != 0) | (penalty.l1 == 0)) & data.scaling.live[-1]
+    free = penalty.is_smooth_at(coef) & data.scaling.live[-1]
     used = np.flatnonzero(free.any(0))
     width, row_weight = len(used) + 1, data.training_weights(-1)[1]
 
@@ -62,7 +64,8 @@ def _one_newton_step(data: FoldData, coef: Array, intercept: Array, penalty: Pen
     def local(part: slice) -> tuple[Array, ...]:
         """The rows, their z, and their weighted first and second derivatives."""
         X = _scaled(data, part)[:, used]
-        y, z = family.encode(problem.y[part], outputs), coef[:, used] @ X.T + intercept[:, None]
+        y = problem.encoded(part)
+        z = coef[:, used] @ X.T + intercept[:, None] + problem.offsets(part)
         second = family.hessian(y, z)[pair_positions(outputs)] * row_weight[part]
         return (
             np.column_stack([X, np.ones(len(X))]),
@@ -109,7 +112,7 @@ def approximate(
     def step(point: int) -> Array:
         coef = np.atleast_2d(path.coef[point]) * problem.unit
         intercept = path.intercept[point] + coef @ scaling.centre[-1]
-        penalty = Penalty(*(s[point] * w[-1] for s, w in zip(penalties, weights, strict=True)))
+        penalty = penalties.take(point).times(weights.take(-1))
         advance(1)
         return _one_newton_step(data, coef * scaling.scale[-1], intercept, penalty)
 

@@ -51,7 +51,9 @@ class RowSpace(NamedTuple):
         metric = np.sqrt(ridge_weight)[:, None]
         if kept.any() and not kept.all():
             root = self.singular[kept, None] * self.directions[kept]
-            basis = _least_norm(basis, root, self.directions[~kept].T, metric)
+            # Unpenalised columns take all that they can, and share it evenly.
+            floor = 1e-7 * metric[metric > 0].min(initial=1)
+            basis = _least_norm(basis, root, self.directions[~kept].T, np.maximum(metric, floor))
         _, weight, rotation = np.linalg.svd(metric * basis, full_matrices=False)
         return basis, rotation.T, weight**2
 

@@ -1,13 +1,35 @@
 """Which rows a fold's batches hold."""
 
+import jax
 import numpy as np
 
+from jaxlin.arrays import Array
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.solvers.training import Batches
 
 SAMPLINGS = "shuffle", "replacement", "cyclic"
 # Short epochs are drawn together, this many rows at a time, since a generator is slow to start.
 GROUP_ROWS = 2**12
+
+
+def group_epochs(rows: int) -> int:
+    return max(GROUP_ROWS // rows, 1)
+
+
+def draw(sampling: str, seed: int, group: int, rows: int, width: int) -> tuple[Array, Array]:
+    """A group of epochs: each batch's rows, (steps, width), and their shares in its mean."""
+    order = np.tile(np.arange(rows), (group_epochs(rows), 1))
+    generator = np.random.default_rng([seed, group])
+    if sampling == "replacement":
+        order = generator.integers(rows, size=order.shape)
+    elif sampling == "shuffle":
+        generator.permuted(order, axis=1, out=order)
+    padding = -rows % width
+    order = np.pad(order, ((0, 0), (0, padding))) if padding else order
+    share = np.full(order.shape, 1 / width)
+    share[:, -width:] = 1 / (width - padding)
+    share[:, rows:] = 0
+    return order.reshape(-1, width), share.reshape(-1, width)
 
 
 class Sampler:
@@ -22,39 +44,30 @@ class Sampler:
         self.rows, self.steps_per_epoch = len(rows), -(-len(rows) // self.width)
         place = np.zeros(problem.rows + 1, np.int32)
         place[places] = np.arange(len(places))
+        offset = None if problem.offset is None else problem.offset[rows]
         # Dividing by each batch's own weight would bias the steps, and erase the weights in SGD.
-        self.members = Batches(place[rows], problem.y[rows], weight / weight.mean())
+        self.members = Batches(place[rows], problem.y[rows], weight / weight.mean(), offset)
         self.drawn: tuple[int, Batches] | None = None
 
     def _group(self, group: int) -> Batches:
-        """The batches of a group of epochs."""
         if self.drawn is None or self.drawn[0] != group:
-            order = np.tile(np.arange(self.rows), (max(GROUP_ROWS // self.rows, 1), 1))
-            generator = np.random.default_rng([self.seed, group])
-            if self.sampling == "replacement":
-                order = generator.integers(self.rows, size=order.shape)
-            elif self.sampling == "shuffle":
-                generator.permuted(order, axis=1, out=order)
-            padding = self.steps_per_epoch * self.width - self.rows
-            order = np.pad(order, ((0, 0), (0, padding))) if padding else order
-            places, y, weight = (part[order] for part in self.members)
-            weight[:, self.rows :] = 0
-            weight[:, : -self.width] /= self.width
-            weight[:, -self.width :] /= self.width - padding
-            self.drawn = (
-                group,
-                Batches(*(part.reshape(-1, self.width) for part in (places, y, weight))),
-            )
+            order, share = draw(self.sampling, self.seed, group, self.rows, self.width)
+            batches = jax.tree.map(lambda part: part[order], self.members)
+            self.drawn = group, batches._replace(share=batches.share * share)
         return self.drawn[1]
 
     def batches(self, first: int, count: int, room: int) -> Batches:
         """The batches of `count` steps from step `first`, in arrays with `room` for more."""
-        result = Batches(*(np.zeros((room, self.width), part.dtype) for part in self.members))
-        per_group, done = max(GROUP_ROWS // self.rows, 1) * self.steps_per_epoch, 0
+        result = jax.tree.map(
+            lambda part: np.zeros((room, self.width, *part.shape[1:]), part.dtype), self.members
+        )
+        per_group, done = group_epochs(self.rows) * self.steps_per_epoch, 0
         while done < count:
             group, skipped = divmod(first + done, per_group)
             taken = min(count - done, per_group - skipped)
-            for part, drawn in zip(result, self._group(group), strict=True):
+            for part, drawn in zip(
+                *map(jax.tree.leaves, (result, self._group(group))), strict=True
+            ):
                 part[done : done + taken] = drawn[skipped : skipped + taken]
             done += taken
         return result

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin.arrays import Array, chunks
 from jaxlin.engine.fold_data import PIECE_VALUES, FoldData
+from jaxlin.penalty import Penalty
 from jaxlin.solvers.descent import Params
 from jaxlin.solvers.sources import MomentSource, RowSource
 
@@ -33,17 +34,28 @@ class StepSpace:
         if not self.problem.standardize:
             return params
         coef = params.coef * self.gain
+        if self.problem.bounds is not None:
+            coef = coef.clip(*self.problem.bounds * self.problem.unit)
         return Params(coef / self.problem.unit, params.intercept - coef @ self.centre)
 
     @cached_property
     def moments(self) -> MomentSource:
         """Of the features and the first target."""
-        merged, columns = self.data.cell_moments.merge(self.sets), self.problem.features + 1
+        merged, features = self.data.cell_moments.merge(self.sets), self.problem.features
         gain, centre = np.append(self.gain, 1), np.append(self.centre, 0)
-        mean = np.where(
-            merged.weight[:, None] > 0, (merged.mean[:, :columns] - centre) * gain, np.nan
-        )
-        return MomentSource(mean, merged.product[:, :columns, :columns] * gain * gain[:, None])
+        mean = (merged.mean[:, : features + 1] - centre) * gain
+        product = merged.product[:, : features + 1]
+        last = np.column_stack([product[:, -1], merged.square[:, features]])
+        covariance = np.concatenate([product, last[..., None]], axis=2) * gain * gain[:, None]
+        return MomentSource(np.where(merged.weight[:, None] > 0, mean, np.nan), covariance)
+
+    @cached_property
+    def weights(self) -> Penalty | None:
+        """The penalty factors and the bounds, where there are any."""
+        factor, bounds = self.problem.penalty_factor, self.problem.bounds
+        if bounds is not None:
+            return Penalty(factor, factor, (*(bounds * self.problem.unit * self.unit),))
+        return None if (factor == 1).all() else Penalty(factor, factor)
 
     @cached_property
     def column_sizes(self) -> Array:
@@ -99,5 +111,6 @@ class StepSpace:
             curvature += (
                 max(self._longest_row(rows, weight / weight.mean()) - curvature, 0) / shortest
             )
+        ridge = ridge * self.problem.penalty_factor.max()
         total = self.problem.family.max_curvature * curvature + ridge
         return 1 / np.where(total > 0, total, 1)

@@ -7,19 +7,20 @@ import numpy as np
 
 from jaxlin.arrays import Array, is_traced
 from jaxlin.inputs import settings, tables
-from jaxlin.inputs.problem import family_of
-from jaxlin.losses import Family
+from jaxlin.inputs.problem import Schema, family_of, penalty_factors, quantities
+from jaxlin.losses import Family, Squared, Targets
 from jaxlin.penalty import Penalty
 from jaxlin.solvers.descent import Params
 
 
-class Batch(NamedTuple):
+class Arguments(NamedTuple):
     family: Family
     params: Params
     X: Array
     y: Array  # (outputs, rows)
     share: Array  # (rows,), summing to one
     penalty: Penalty
+    offset: Array
 
 
 def parameters(params: Any, name: str = "params") -> Params:
@@ -54,11 +55,21 @@ def _codes(y: Any, rows: int, X: Any, n_classes: int) -> Array:
 
 
 def checked(
-    params: Any, X: Any, y: Any, loss: Any, alpha: Any, l1_ratio: Any, sample_weight: Any
-) -> Batch:
+    params: Any,
+    X: Any,
+    y: Any,
+    loss: Any,
+    alpha: Any,
+    l1_ratio: Any,
+    sample_weight: Any,
+    penalty_factor: Any = None,
+    offset: Any = None,
+) -> Arguments:
     family, params, table = family_of(loss), parameters(params), tables.table(X)
     rows, features = table.values.shape
-    rank = 2 if family.per_class else 1
+    if family == Squared() and params.coef.ndim == 2:
+        family = Targets()
+    rank = 2 if family.per_class or family == Targets() else 1
     if params.coef.ndim != rank or params.coef.shape[-1] != features:
         shape = f"(classes, {features})" if rank == 2 else f"({features},)"
         raise ValueError(
@@ -68,7 +79,11 @@ def checked(
     if family.classifies:
         target = _codes(y, rows, X, max(outputs, 2))
     else:
-        target = tables.real_vector(y, "y", rows, X)
+        target = quantities(family, y, "y", rows, X)
+        if target.shape[1:] != params.coef.shape[:-1]:
+            raise ValueError(f"y has shape {target.shape}, but coef has {params.coef.shape}.")
+    factor = penalty_factors(penalty_factor, Schema(family, features, 1, table.names, None, None))
+    offset = None if offset is None else tables.real_vector(offset, "offset", rows, X)
     if not is_traced(table.values):
         tables.require_finite(table.values, "X", table.names)
     weight = tables.weights(sample_weight, rows, X)
@@ -76,15 +91,22 @@ def checked(
     alpha = alpha if is_traced(alpha) else settings.number(alpha, "alpha")
     l1_ratio = l1_ratio if is_traced(l1_ratio) else settings.number(l1_ratio, "l1_ratio", 0, 1)
 
-    arrays = *params, table.values, target, share
-    xp = jnp if is_traced(arrays, alpha, l1_ratio) else np
+    arrays = *params, table.values, target, share, factor
+    xp = jnp if is_traced(arrays, alpha, l1_ratio, offset) else np
     if xp is jnp:
-        traced = [array for array in (*arrays, alpha) if is_traced(array)]
+        traced = [array for array in (*arrays, alpha, offset) if is_traced(array)]
         dtype = jnp.result_type(*traced, 0.0, np.float32)
     else:
         dtype = np.dtype(float)
-    coef, intercept, values, target, share = (xp.asarray(array, dtype) for array in arrays)
-    penalty = Penalty.elastic_net(alpha, l1_ratio)
-    return Batch(
-        family, Params(coef, intercept), values, family.encode(target, outputs), share, penalty
+    coef, intercept, values, target, share, factor = (xp.asarray(array, dtype) for array in arrays)
+    penalty = Penalty.elastic_net(alpha * factor.reshape((1,) * (rank - 1) + (-1,)), l1_ratio)
+    offset = None if offset is None else xp.asarray(offset, dtype)
+    return Arguments(
+        family,
+        Params(coef, intercept),
+        values,
+        family.encode(target, outputs),
+        share,
+        penalty,
+        offset,
     )

@@ -45,6 +45,10 @@ def axes(solver: Any, problem: Problem) -> dict[str, Axis]:
     eta = Axis(None)
     if isinstance(solver.eta, str):
         settings.choice(solver.eta, "eta", ["auto"])
+        if problem.family.max_curvature == np.inf:
+            raise ValueError(
+                f'No step is surely stable for loss="{problem.family.name}". Give eta a number.'
+            )
     else:
         eta = settings.axis(solver.eta, "eta", partial(settings.number, above=True))
     return {

@@ -21,6 +21,13 @@ def _together(*arrays: Array) -> list[Array]:
 
 
 def quantities(y_true: Any, y_pred: Any, sample_weight: Any) -> list[Array]:
+    """Several targets come back with shape (targets, rows)."""
+    if len(shape := tables.shape_of(y_true, "y_true")) == 2 and shape[1] > 1:
+        if (other := tables.shape_of(y_pred, "y_pred")) != shape:
+            raise ValueError(f"y_true has shape {shape}, but y_pred has {other}. They must match.")
+        y = tables.real_columns(y_true, "y_true", None)
+        prediction = tables.real_columns(y_pred, "y_pred", len(y), y_true)
+        return _together(y.T, prediction.T, _weight(sample_weight, len(y), y_true))
     y = tables.real_vector(y_true, "y_true", None)
     prediction = tables.real_vector(y_pred, "y_pred", len(y), y_true)
     return _together(y, prediction, _weight(sample_weight, len(y), y_true))

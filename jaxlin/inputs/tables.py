@@ -162,14 +162,28 @@ def vector(data: Any, name: str, rows: int | None, beside: Any = None) -> Array:
 
 
 def real_vector(data: Any, name: str, rows: int | None, beside: Any = None) -> Array:
-    values = vector(data, name, rows, beside)
+    return _floats(vector(data, name, rows, beside), name)
+
+
+def _floats(values: Array, name: str, names: Names = None) -> Array:
     if is_traced(values):
         return values.astype(jax.numpy.result_type(values, float))
     values = _real(values, name).astype(float, copy=False)
-    if not abs(values).max(initial=0) < LARGEST_TARGET:
-        require_finite(values, name)
+    if not -LARGEST_TARGET < values.min(initial=0) <= values.max(initial=0) < LARGEST_TARGET:
+        require_finite(values, name, names)
         raise ValueError(f"{name} holds values beyond {LARGEST_TARGET:g}. Rescale it.")
     return values
+
+
+def shape_of(data: Any, name: str) -> tuple[int, ...]:
+    return data.shape if hasattr(data, "shape") else _as_array(data, name).shape
+
+
+def real_columns(data: Any, name: str, rows: int | None, beside: Any = None) -> Array:
+    """`real_vector` for a table."""
+    values, names = table(data, name)
+    vector(data.iloc[:, 0] if hasattr(data, "iloc") else values[:, 0], name, rows, beside)
+    return _floats(values, name, names)
 
 
 def weights(data: Any, rows: int, beside: Any = None, rescale: bool = True) -> Array | None:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.arrays import is_traced
+from jaxlin.losses import Loss
 from jaxlin.solvers.descent import Params
 
 
@@ -22,6 +24,10 @@ class Traced:
     ) -> None:
         self.function = function
         program = jax.make_jaxpr(lambda *arguments: probe(*arguments))(*example)
+        if is_traced(program.consts):
+            raise ValueError(
+                "A loss, schedule, optimizer or metric cannot close over a traced value."
+            )
         self.key = (
             str(program),
             tuple(np.asarray(constant).tobytes() for constant in program.consts),
@@ -35,6 +41,27 @@ class Traced:
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+
+def loss(given: Loss) -> Loss:
+    def traced(function: Any, *example: Any) -> Any:
+        if function is None or isinstance(function, Traced):
+            return function
+        try:
+            checked = Traced(function, function, *example)
+            shape = jnp.shape(jax.eval_shape(checked, *example))
+        except TypeError as error:
+            raise TypeError(
+                "jl.Loss needs fn(y, z) and inverse_link(z) written with jax.numpy, and without if."
+            ) from error
+        if shape:
+            raise ValueError(f"jl.Loss needs one number for one row, not shape {shape}.")
+        return checked
+
+    if given.fn is None:
+        raise TypeError("jl.Loss needs a function fn(y, z).")
+    one = jnp.ones(())
+    return Loss(traced(given.fn, one, one), traced(given.inverse_link, one))
 
 
 def schedule(function: Any, name: str) -> Traced | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlin.folds import Fold
 from jaxlin.inputs import cv, settings, tables
-from jaxlin.inputs.problem import Schema, expanded
+from jaxlin.inputs.problem import Schema, expanded, quantities
 from jaxlin.problem import Problem
 
 
@@ -15,27 +15,43 @@ def is_fraction(validation: Any) -> bool:
     return validation is not None and not isinstance(validation, tuple | list)
 
 
-def rows_like(problem: Problem, schema: Schema, X: Any, y: Any, name: str) -> Problem:
+def rows_like(
+    problem: Problem, schema: Schema, X: Any, y: Any, name: str, offset: Any = None
+) -> Problem:
     """Other rows, read as those of `problem` were."""
     values = tables.matching_table(X, schema.names, schema.features, f"{name} X")
     if not len(values):
         raise ValueError(f"{name} X has no rows.")
     tables.require_finite(values, f"{name} X", schema.names)
     if schema.classes is None:
-        target = tables.real_vector(y, f"{name} y", len(values), X)
+        if schema.targets and hasattr(y, "columns") and set(y.columns) == set(schema.targets):
+            y = y[list(schema.targets)]
+        target = quantities(problem.family, y, f"{name} y", len(values), X)
+        if target.shape[1:] != problem.y.shape[1:]:
+            raise ValueError(f"{name} y must have {problem.outputs} columns, as y has.")
     else:
         found, codes = tables.distinct(tables.vector(y, f"{name} y", len(values), X), f"{name} y")
         target = tables.recode(found, schema.classes, f"{name} y")[codes].astype(float)
-    return replace(problem, X=expanded(values, schema.degree) / problem.unit, y=target, weight=None)
+    if (offset is None) != (problem.offset is None):
+        raise ValueError(
+            f"The {name} rows need an offset exactly when the training rows have one: "
+            "validation=(X, y, offset)."
+        )
+    if offset is not None:
+        offset = tables.real_vector(offset, f"{name} offset", len(values), X)
+    values = expanded(values, schema.degree) / problem.unit
+    return replace(problem, X=values, y=target, weight=None, offset=offset)
 
 
 def append(problem: Problem, schema: Schema, validation: Any) -> Problem:
     """`problem` with the rows of `validation=(X, y)` after its own."""
-    if len(validation) != 2:
+    if len(validation) not in (2, 3):
         raise ValueError("validation must be a pair (X, y), or a fraction of the training rows.")
-    more = rows_like(problem, schema, validation[0], validation[1], "validation")
+    more = rows_like(problem, schema, validation[0], validation[1], "validation", *validation[2:])
     weight = None if problem.weight is None else np.r_[problem.weight, np.ones(more.rows)]
-    return replace(problem, X=np.r_[problem.X, more.X], y=np.r_[problem.y, more.y], weight=weight)
+    offset = None if problem.offset is None else np.r_[problem.offset, more.offset]
+    X, y = np.r_[problem.X, more.X], np.r_[problem.y, more.y]
+    return replace(problem, X=X, y=y, weight=weight, offset=offset)
 
 
 def watching(folds: list[Fold], rows: int, total: int) -> list[Fold]:

@@ -1,7 +1,7 @@
 """Metrics, with scikit-learn's argument order and conventions.
 
 All but `roc_curve` also work under `jit`, `vmap` and `grad`. There, labels are numbers, and those
-whose output has one entry per class need `labels=`.
+whose output has one entry per class need `labels=`. Several targets' scores are averaged.
 """
 
 import math
@@ -29,23 +29,31 @@ def mse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
     >>> float(jl.metrics.mse([1, 2], [1, 4]))
     2.0
     """
-    return _result(formulas.mse(*predictions.quantities(y_true, y_pred, sample_weight)), y_pred)
+    return _result(
+        formulas.mse(*predictions.quantities(y_true, y_pred, sample_weight)).mean(), y_pred
+    )
 
 
 def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
     """The root of the mean squared error."""
-    return _result(formulas.rmse(*predictions.quantities(y_true, y_pred, sample_weight)), y_pred)
+    return _result(
+        formulas.rmse(*predictions.quantities(y_true, y_pred, sample_weight)).mean(), y_pred
+    )
 
 
 def mae(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
     """The mean absolute error."""
-    return _result(formulas.mae(*predictions.quantities(y_true, y_pred, sample_weight)), y_pred)
+    return _result(
+        formulas.mae(*predictions.quantities(y_true, y_pred, sample_weight)).mean(), y_pred
+    )
 
 
 def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
     """The share of the variance explained. It is NaN for a single row."""
     y, prediction, weight = predictions.quantities(y_true, y_pred, sample_weight)
-    return _result(formulas.r2(y, prediction, weight) * (1 if len(y) > 1 else np.nan), y_pred)
+    return _result(
+        formulas.r2(y, prediction, weight).mean() * (1 if len(weight) > 1 else np.nan), y_pred
+    )
 
 
 def poisson_deviance(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
@@ -53,7 +61,7 @@ def poisson_deviance(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Arr
     y, prediction, weight = predictions.quantities(y_true, y_pred, sample_weight)
     if not is_traced(y) and (y.min() < 0 or prediction.min() <= 0):
         raise ValueError("poisson_deviance needs y_true of zero or more, and positive y_pred.")
-    return _result(formulas.poisson_deviance(y, prediction, weight), y_pred)
+    return _result(formulas.poisson_deviance(y, prediction, weight).mean(), y_pred)
 
 
 def log_loss(y_true: Any, y_proba: Any, sample_weight: Any = None, *, labels: Any = None) -> Array:

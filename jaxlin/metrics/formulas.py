@@ -25,8 +25,8 @@ def mae(y: Array, prediction: Array, weight: Array) -> Array:
 def r2(y: Array, prediction: Array, weight: Array) -> Array:
     """For a constant `y`: one if it is predicted exactly, and zero otherwise."""
     xp, error = namespace(y, prediction, weight), mse(y, prediction, weight)
-    shifted = y - y[weight.argmax()]
-    variance = mse(shifted, mean(shifted, weight), weight)
+    shifted = y - y[..., weight.argmax(), None]
+    variance = mse(shifted, mean(shifted, weight)[..., None], weight)
     return xp.where(variance > 0, 1 - error / xp.where(variance > 0, variance, 1), error == 0)
 
 

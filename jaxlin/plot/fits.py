@@ -74,7 +74,7 @@ class _Plane:
                 f"Contours need one or two coefficients, not shape {minimum.coef.shape}."
             )
         self.minimum, self.slopes = minimum, len(minimum.coef)
-        self.given = batch.checked(minimum, X, y, minimum.schema.family.name, 0, 0, None)
+        self.given = batch.checked(minimum, X, y, minimum.schema.loss, 0, 0, None)
         names = minimum.feature_names or ["x0", "x1"][: self.slopes]
         self.names = ["intercept", *(f"coef of {name}" for name in names)][-2:]
 
@@ -134,7 +134,7 @@ def descent_paths(
 ) -> Any:
     """Recorded descents over the contours of the objective, for one feature or two."""
     models = canvas.labelled(models)
-    X, loss = _in_order(models, X), next(iter(models.values())).schema.family.name
+    X, loss = _in_order(models, X), next(iter(models.values())).schema.loss
     if any(model.degree > 1 for model in models.values()):
         raise ValueError("descent_paths draws models of degree 1. Expand the columns first.")
     minimum = fit(X, y, loss=loss, alpha=alpha, l1_ratio=l1_ratio, fit_intercept=fit_intercept)

@@ -25,7 +25,7 @@ def _axis(sweep: Sweep, given: str | None, preferred: str, taken: str | None = N
 
 
 def _position(sweep: Sweep, one_se: bool = False) -> dict[str, int]:
-    point = 0 if sweep.choices is None else int(sweep.choices[one_se].point)
+    point = 0 if sweep.choices is None else int(np.ravel(sweep.choices[one_se].point)[0])
     index = np.unravel_index(point, sweep.models.shape)
     return dict(zip(sweep.axes, map(int, index), strict=True))
 
@@ -67,7 +67,9 @@ def _places(ax: Any, side: str, values: Array, even: bool = False) -> Array:
 
 def _mark_choices(ax: Any, sweep: Sweep, axis: str, places: Array) -> None:
     rules = [("best", "--"), ("one s.e.", ":")][: 1 + (axis == "alpha")]
-    for one_se, (title, dashes) in enumerate(rules if sweep.choices is not None else []):
+    for one_se, (title, dashes) in enumerate(
+        rules if sweep.choices and sweep.target_scores is None else []
+    ):
         at = _position(sweep, bool(one_se))[axis]
         title = canvas.text(f"{title}: {label(sweep.axes[axis][at])}")
         ax.axvline(places[at], color="black", linestyle=dashes, lw=1, label=title)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -53,10 +52,7 @@ def _solve_lane(
     form: Form, penalty: Penalty, start: Array, noise: Array, target: Array, max_iter: Array
 ) -> _State:
     """Minimise from `start`. Every step keeps the signs of its face and lowers the objective."""
-    kinked = penalty.l1 > 0
-
-    def support(coef: Array) -> Array:
-        return (coef != 0) | ~kinked
+    support = penalty.is_smooth_at
 
     def violators(coef: Array, gradient: Array) -> Array:
         return ~support(coef) & (abs(penalty.residual(coef, gradient)) > noise)
@@ -66,18 +62,20 @@ def _solve_lane(
         residual = jnp.where(free, penalty.residual(coef, gradient), 0)
         step = _face_step(form, free, penalty.ridge, residual)
         side = jnp.sign(jnp.where(coef == 0, -residual, coef))
-        crosses = kinked & free & ((coef + step) * side < 0)
+        stepped = coef + step
+        edge = penalty.clip(jnp.where((penalty.l1 > 0) & (stepped * side < 0), 0, stepped))
+        crosses = free & (abs(edge - stepped) > 0)
 
         # Stopping at the first crossing always descends; clipping every crossing is often better.
-        reach = jnp.where(crosses, -coef / jnp.where(crosses, step, 1), 1)
+        reach = jnp.where(crosses, (edge - coef) / jnp.where(crosses, step, 1), 1)
         blocked = crosses & (reach <= reach.min())
         moves = jnp.where(
-            jnp.stack([blocked, crosses]), -coef, jnp.stack([reach.min() * step, step])
+            jnp.stack([blocked, crosses]), edge - coef, jnp.stack([reach.min() * step, step])
         )
         curved = form.curve(moves)
         change = (moves * (residual + (curved + penalty.ridge * moves) / 2)).sum(-1)
         clip = change[1] < change[0]
-        coef = coef + jnp.where(clip, moves[1], moves[0])
+        coef = penalty.clip(jnp.where(clip | blocked, edge, coef + moves[0]))
         gradient = form.gradient(coef)
 
         solved = ~crosses.any()
@@ -125,7 +123,7 @@ def solve(
         def solve_lane(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             coef, steps, pending = carry
             index = pending.argmax()
-            lane, strength = form.lane(index), jax.tree.map(lambda part: part[index], penalty)
+            lane, strength = form.lane(index), penalty.take(index)
             own, previous = coef[index], coef[jnp.maximum(index - 1, 0)]
             midway = lane.gradient((own + previous) / 2)
             gain = (midway * (own - previous)).sum() + strength.change(previous, own)

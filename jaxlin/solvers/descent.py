@@ -37,15 +37,18 @@ class Rule(NamedTuple):
         return eta * self.schedule(epoch if self.per_epoch else step)
 
 
-def linear(params: Params, X: Array) -> Array:
+def linear(params: Params, X: Array, offset: Array = None) -> Array:
     """Shape (outputs, rows)."""
     xp = namespace(*params, X)
-    return matmul(xp.atleast_2d(params.coef), X.T) + xp.reshape(params.intercept, (-1, 1))
+    z = matmul(xp.atleast_2d(params.coef), X.T) + xp.reshape(params.intercept, (-1, 1))
+    return z if offset is None else z + offset[None]
 
 
-def loss_gradient(family: Family, params: Params, X: Array, y: Array, share: Array) -> Params:
+def loss_gradient(
+    family: Family, params: Params, X: Array, y: Array, share: Array, offset: Array = None
+) -> Params:
     """The gradient of `sum(share * loss)`. `y` is encoded, of shape (outputs, rows)."""
-    residual = family.derivative(y, linear(params, X)) * share[None]
+    residual = family.derivative(y, linear(params, X, offset)) * share[None]
     coef, intercept = matmul(residual, X), residual.sum(-1)
     return Params(coef, intercept) if params.coef.ndim > 1 else Params(coef[0], intercept[0])
 
@@ -70,4 +73,5 @@ def update(
     coef = coef + move.coef
     if rule.proximal and rule.optimizer is None:
         coef = soft_threshold(coef, rate * penalty.l1)
+    coef = penalty.clip(coef)
     return State(Params(coef, intercept + move.intercept * rule.fit_intercept), opt_state, step + 1)

@@ -38,7 +38,7 @@ class Factors(NamedTuple):
 
     inverse_root: Array  # of the Hessian plus the weakest ridge, so it bounds every lane's gap
     condition: Array  # (folds,): the trace of that inverse at unit diagonal
-    admm_inverse: Array  # float32, of the Hessian plus `admm_shift`; zero without an L1 part
+    admm_inverse: Array  # float32, of the Hessian plus `admm_shift`; zero if all is smooth
     admm_shift: Array  # (folds, coordinates)
 
     def newton_gain(self, residual: Array) -> Array:
@@ -58,7 +58,7 @@ def factorize(hessian: Array, penalty: Penalty) -> Factors:
         shifted_root = _inverse_root(hessian, shift)
         return matmul(shifted_root, shifted_root.mT).astype(jnp.float32)
 
-    inverse = lax.cond((penalty.l1 > 0).any(), invert, lambda: jnp.zeros_like(root, jnp.float32))
+    inverse = lax.cond(penalty.kinked().any(), invert, lambda: jnp.zeros_like(root, jnp.float32))
     return Factors(root, condition, inverse, shift)
 
 

@@ -35,6 +35,9 @@ MOST_IDLE = 15
 INNER_STEPS = 1000
 # A polished model, or the stragglers of a block, get a pass of only this many lanes.
 FEW_LANES = 2
+# Where a user's loss is straight, as Huber's tails are, Newton's steps would have no limit. Rows
+# get this share of the curvature that would take their slope to zero over a typical loss.
+STIFFNESS = 1e-3
 
 
 class Setting(NamedTuple):
@@ -117,19 +120,19 @@ def _refresh(family: Family, blocks: Blocks, state: State) -> Curvature:
 
     def shared() -> tuple[Array, Array]:
         last = len(at) - 1 - pending.any(1)[::-1].argmax()
-        hessian, rows = passes.hessians(family, blocks, at[last], blocks.share, jnp.float32)
+        hessian, rows = passes.hessians(family, blocks, at[last], jnp.float32)
         return hessian, jnp.broadcast_to(rows[:, None], old.reference.shape)
 
     def replace(position: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
         fold = jnp.searchsorted(pending.any(1).cumsum(), position + 1, method="compare_all")
-        share = lax.dynamic_slice_in_dim(blocks.share, fold, 1, axis=1)
-        hessian, rows = passes.hessians(family, blocks, at[fold], share, at.dtype)
+        hessian, rows = passes.hessians(family, blocks.of_folds(fold[None]), at[fold], at.dtype)
         return both[0].at[fold].set(hessian[0]), both[1].at[:, fold].set(rows)
 
     def own() -> tuple[Array, Array]:
         return lax.fori_loop(0, pending.any(1).sum(), replace, (old.hessian, old.reference))
 
-    hessian, reference = lax.cond(old.shared, shared, own)
+    can_share = blocks.weight.shape[1] == 1
+    hessian, reference = lax.cond(old.shared, shared, own) if can_share else own()
     return old._replace(hessian=hessian, reference=reference)
 
 
@@ -144,7 +147,7 @@ def _evaluate(
 
     def few_lanes() -> tuple[Array, ...]:
         fold, alpha = jnp.divmod(jnp.argsort(state.done.ravel())[:FEW_LANES], state.done.shape[1])
-        narrow = blocks._replace(share=blocks.share[:, fold])
+        narrow = blocks.of_folds(fold)
         found = passes.evaluate(
             family, narrow, state.trial[fold, alpha, None], reference[:, fold], slack[fold]
         )
@@ -164,8 +167,8 @@ def _regular(family: Family, hessian: Array, live: Array, penalty: Penalty, outp
     hessian = jnp.where(live[:, :, None] & live[:, None], hessian, 0)
     diagonal = jnp.diagonal(hessian, axis1=1, axis2=2)
     if family.shift_invariant:
-        # Without an L1 part, a column's coefficients keep their sum over the classes.
-        smooth = live & (penalty.l1[:, 0] == 0)
+        # Where the penalty is smooth, a column's coefficients keep their sum over the classes.
+        smooth = live & ~penalty.kinked()[:, 0]
         stiffness = (diagonal * smooth).reshape(len(live), outputs, -1).min(1)
         column = jnp.arange(size) % (size // outputs)
         hessian += (column == column[:, None]) * stiffness[:, column, None]
@@ -202,7 +205,7 @@ def _minimize_model(
         coef, _ = active_set.solve(form, penalty, coef, unsolved, goal, INNER_STEPS)
         return coef, jnp.maximum(decrease, 0) + left, rounds + 1, unsolved.any()
 
-    coef = lax.cond((penalty.l1 > 0).any(), kinked, smooth)
+    coef = lax.cond(penalty.kinked().any(), kinked, smooth)
     return lax.while_loop(lambda state: state[3], finish, (coef, floor, 0, True))[:2]
 
 
@@ -226,7 +229,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     gradient = gradient * setting.live[:, None]
 
     change = loss - old.loss + penalty.change(old.coef, state.trial)
-    noise = 32 * eps * (abs(old.loss) + null)
+    noise = 32 * eps * (jnp.nan_to_num(abs(old.loss), posinf=0) + null)
     accepted = pending & ~guessing & (change <= SUFFICIENT * state.slope + noise)
     rejected = pending & ~guessing & ~accepted
     point = where(accepted, Point(state.trial, gradient, loss), old)
@@ -236,7 +239,8 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     length = jnp.where(rejected, length * parabola, length)
 
     objective = point.loss + penalty.value(point.coef)
-    aim = setting.aim * jnp.where(setting.exact, 1, jnp.clip(objective / null, 1e-4, 1))
+    remaining = objective / null if family.saturates else jnp.ones_like(objective)
+    aim = setting.aim * jnp.where(setting.exact, 1, jnp.clip(remaining, 1e-4, 1))
     origin = jnp.where(guessing, state.trial, point.coef)
     form = Gram(hessian, jnp.where(guessing, gradient, point.gradient), origin)
     solving = pending & sound
@@ -245,7 +249,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     slope = (form.slope * step).sum(-1) + penalty.change(origin, origin + step)
     trial = where((length == 1) & solving, target, origin + length[..., None] * step)
     # A finished lane keeps its last step, which the caller still needs.
-    trial = where(pending, trial, state.trial)
+    trial = where(pending, penalty.clip(trial), state.trial)
 
     # The true Hessian is at least `ratio` times the model's, which bounds the true decrement.
     gap = decrement / null * jnp.maximum(SAFETY, 4 / ratio)
@@ -258,7 +262,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     n_iter = state.n_iter + (pending & ~guessing)
     at_rounding = measured & own & (decrement < eps * null) & (rate > 0.5)
     # Separated rows have no loss left that float64 could show.
-    at_rounding |= measured & (objective < 1e3 * eps * null)
+    at_rounding |= measured & (remaining < 1e3 * eps)
     done = state.done | finished | at_rounding | (idle > MOST_IDLE) | (n_iter >= setting.max_iter)
 
     # Replace the Hessian when that is cheaper than the passes that the slowest lane still needs.

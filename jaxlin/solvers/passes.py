@@ -10,10 +10,10 @@ from jaxlin.blocks import Blocks
 from jaxlin.losses import Family, pair_positions
 
 
-def predictor(coef: Array, X: Array) -> Array:
-    """(..., outputs * columns) coefficients to (..., outputs, rows), as one product."""
-    z = matmul(coef.reshape(-1, X.shape[1]), X.T)
-    return z.reshape(*coef.shape[:-1], -1, len(X))
+def _stiffened(family: Family, blocks: Blocks, y: Array, z: Array, curvature: Array) -> Array:
+    if blocks.stiffness is None:
+        return curvature
+    return curvature + blocks.stiffness * family.derivative(y, z) ** 2
 
 
 def evaluate(
@@ -28,14 +28,15 @@ def evaluate(
     def add(index: Array, totals: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         loss, gradient, ratio = totals
         X, y = blocks.X[index], blocks.y[index]
-        weight = blocks.share[index][:, None, None] * blocks.weight[index]
-        z = predictor(coef, X)
+        weight = blocks.weights(index)[:, None]
+        z = blocks.predictor(index, coef)
         residual = family.derivative(y, z) * weight[:, :, None]
         small = slack[:, None, None]
         inverse = jnp.where(weight > 0, 1 / (reference[index] + small), jnp.inf)
-        kept = (family.curvature(y, z) + small[:, None]) * inverse[:, None]
+        curvature = _stiffened(family, blocks, y, z, family.curvature(y, z))
+        kept = (curvature + small[:, None]) * inverse[:, None]
         return (
-            loss + (family.value(y, z) * weight).sum(-1),
+            loss + (family.excess(y, z) * weight).sum(-1),
             gradient + matmul(residual.reshape(-1, len(X)), X).reshape(coef.shape),
             jnp.minimum(ratio, kept.min((-2, -1))),
         )
@@ -44,10 +45,8 @@ def evaluate(
     return lax.fori_loop(0, blocks.used, add, (zeros[..., 0], zeros, zeros[..., 0] + 1))
 
 
-def hessians(
-    family: Family, blocks: Blocks, coef: Array, share: Array, dtype: Any
-) -> tuple[Array, Array]:
-    """The Hessian at one point `coef`, over each training set of `share` (blocks, sets).
+def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[Array, Array]:
+    """The Hessian at one point `coef`, over the training set of each fold of `blocks`.
 
     Products are taken in `dtype`. Also returns the rows' curvatures, shaped like `blocks.y`.
     """
@@ -56,17 +55,18 @@ def hessians(
     def add(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         pairs, curvature = totals
         X, y = blocks.X[index], blocks.y[index]
-        z = predictor(coef, X)
-        weight = (family.hessian(y, z) * blocks.weight[index]).astype(dtype)
+        z = blocks.predictor(index, coef)
+        second = _stiffened(family, blocks, y, z, family.hessian(y, z))
+        weight = (second * blocks.weight[index]).astype(dtype)
         rows = X.astype(dtype)
         weighted = (weight[:, None] * rows.T).reshape(-1, len(X))
         product = matmul(weighted, rows).astype(X.dtype)
         return (
-            pairs + share[index][:, None, None] * product,
-            curvature.at[index].set(family.curvature(y, z)),
+            pairs + blocks.share[index][:, None, None] * product,
+            curvature.at[index].set(_stiffened(family, blocks, y, z, family.curvature(y, z))),
         )
 
-    sets = share.shape[1]
+    sets = blocks.share.shape[1]
     zeros = (
         jnp.zeros((sets, outputs * (outputs + 1) // 2 * columns, columns), coef.dtype),
         jnp.zeros_like(blocks.y),
@@ -86,10 +86,9 @@ def largest_shrinkage(family: Family, blocks: Blocks, coef: Array, step: Array) 
     """
 
     def widen(index: Array, largest: Array) -> Array:
-        X, y = blocks.X[index], blocks.y[index]
-        z, move = predictor(coef, X), predictor(step, X)
-        shrinkage = family.shrinkage(y, z, move)
-        counted = blocks.share[index][:, None, None] * blocks.weight[index] > 0
+        z, move = blocks.predictor(index, coef), blocks.predictor(index, step, with_offset=False)
+        shrinkage = family.shrinkage(blocks.y[index], z, move)
+        counted = blocks.weights(index)[:, None] > 0
         return jnp.maximum(largest, jnp.where(counted, shrinkage, 0).max(-1))
 
     return lax.fori_loop(0, blocks.used, widen, jnp.zeros_like(coef[..., 0]))

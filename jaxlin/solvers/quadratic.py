@@ -81,16 +81,16 @@ def solve(
         return jnp.where(wanted, gap / aim, 0)
 
     def given() -> tuple[Array, Array]:
-        return start, jnp.int32(0)
+        return penalty.clip(start), jnp.int32(0)
 
     def smooth() -> tuple[Array, Array]:
         few = len(path.alpha) < FEWEST_SPECTRAL
         return given() if few else (spectral.solve(form, path), jnp.int32(1))
 
     def kinked() -> tuple[Array, Array]:
-        return iterative.admm(form, factors, penalty, start, excess, max_iter - 1)
+        return iterative.admm(form, factors, penalty, penalty.clip(start), excess, max_iter - 1)
 
-    route = jnp.where(start.any(), 0, 1 + (penalty.l1 > 0).any())
+    route = jnp.where(start.any(), 0, 1 + penalty.kinked().any())
     coef, shared_steps = lax.switch(route, [given, smooth, kinked])
 
     def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -139,8 +139,9 @@ def solve_root(
         by_penalty = _penalty_gap(penalty, residual, jnp.maximum(objective, 0))
         return jnp.fmin((rotated**2 / curvature).sum(-1) / 2, by_penalty) / null
 
+    start = penalty.clip(start)
     before = measure(start)
-    pending &= (polish & (penalty.l1 > 0).any(-1)) | ~(before <= AIM * tol)
+    pending &= (polish & penalty.kinked().any(-1)) | ~(before <= AIM * tol)
     batched = jax.tree.map(lambda part: part[None], form)
     aim = jnp.full(pending.shape, jnp.where(polish, 0, AIM * tol * null))
     coef, steps = active_set.solve(batched, penalty, start, pending, aim, max_iter)

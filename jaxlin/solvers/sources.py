@@ -13,7 +13,6 @@ from jaxlin.arrays import Array, matmul, namespace
 from jaxlin.blocks import Blocks
 from jaxlin.losses import Family
 from jaxlin.solvers.descent import Params
-from jaxlin.solvers.passes import predictor
 
 
 class MomentSource(NamedTuple):
@@ -53,10 +52,10 @@ class RowSource(NamedTuple):
         blocks, coef = self.blocks, self._on_blocks(params)
 
         def add(index: Array, total: Array) -> Array:
-            loss = family.value(blocks.y[index], predictor(coef, blocks.X[index]))
+            loss = family.value(blocks.y[index], blocks.predictor(index, coef))
             share = blocks.share[index]
             return total + jnp.where(
-                share == 0, 0, share * matmul(loss, blocks.weight[index])[:, None]
+                share == 0, 0, share * matmul(loss, blocks.weight[index, 0])[:, None]
             )
 
         return lax.fori_loop(0, blocks.used, add, jnp.zeros((len(coef), 3), coef.dtype))
@@ -68,8 +67,8 @@ class RowSource(NamedTuple):
 
         def add(position: Array, total: Array) -> Array:
             index = order[position]
-            X, weight = blocks.X[index], blocks.share[index, 0] * blocks.weight[index]
-            residual = family.derivative(blocks.y[index], predictor(coef, X)) * weight
+            X, weight = blocks.X[index], blocks.weights(index)[0]
+            residual = family.derivative(blocks.y[index], blocks.predictor(index, coef)) * weight
             return total + matmul(residual.reshape(-1, len(X)), X)
 
         zeros = jnp.zeros_like(coef).reshape(-1, blocks.X.shape[-1])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxlin.arrays import Array
@@ -36,12 +37,14 @@ class Numbers(NamedTuple):
     patience: Array
     first_epoch: Array  # the epochs that an initial state has behind it
     steps_per_epoch: Array
+    weights: Penalty | None  # (features,): penalty factors and bounds
 
 
 class Batches(NamedTuple):
     X: Array  # (steps, rows): where the rows lie in the blocks, until they are gathered
     y: Array  # (steps, rows): targets or class codes
     share: Array  # (steps, rows): each row's weight in its batch's mean loss, zero in the padding
+    offset: Array = None  # (steps, rows)
 
 
 class Reading(NamedTuple):
@@ -59,11 +62,11 @@ class Run(NamedTuple):
     best_epoch: Array
 
 
-def reading(losses: Array, penalty: Penalty, params: Params) -> Reading:
-    by_lane = Penalty(*(part[:, None] for part in penalty))
-    return Reading(
-        losses, losses[:, 0] + by_lane.value(params.coef.reshape(len(losses), -1)), params
-    )
+def reading(losses: Array, penalty: Penalty, weights: Penalty | None, params: Params) -> Reading:
+    by_lane = penalty.take(np.s_[:, None, None])
+    by_lane = by_lane if weights is None else by_lane.times(weights)
+    coef = params.coef.reshape(len(losses), -1, params.coef.shape[-1])
+    return Reading(losses, losses[:, 0] + by_lane.value(coef).sum(1), params)
 
 
 @partial(jax.jit, static_argnames="rule")
@@ -91,18 +94,21 @@ def _steps(
     def one(state: State, gradient: Params, eta: Array, penalty: Penalty, index: Array) -> State:
         # A counter in the loop's state would cost an operation a step.
         state = state._replace(step=before + index)
+        penalty = penalty if numbers.weights is None else penalty.times(numbers.weights)
         return descent.update(rule, state, gradient, eta, penalty, epoch(index))._replace(step=None)
 
     def step(index: Array, state: State) -> State:
         if batches is None:
             gradient = source.gradient(family, state.params)
         else:
-            X, y, share = (
-                lax.dynamic_index_in_dim(part, index, 0, False, allow_negative_indices=False)
-                for part in batches
+            X, y, *rest = jax.tree.map(
+                lambda part: lax.dynamic_index_in_dim(
+                    part, index, 0, False, allow_negative_indices=False
+                ),
+                batches,
             )
             y = family.encode(y, outputs)
-            gradient = jax.vmap(lambda params: descent.loss_gradient(family, params, X, y, share))(
+            gradient = jax.vmap(lambda params: descent.loss_gradient(family, params, X, y, *rest))(
                 state.params
             )
         return jax.vmap(one, (0, 0, 0, 0, None))(
@@ -112,7 +118,7 @@ def _steps(
     def several(group: Array, params: Params) -> Params:
         assert batches is not None
         at = start + group * sgd.ROWS
-        X, y, share = (lax.dynamic_slice_in_dim(part, at, sgd.ROWS)[:, 0] for part in batches)
+        X, y, share = (lax.dynamic_slice_in_dim(part, at, sgd.ROWS)[:, 0] for part in batches[:3])
         index = at + jnp.arange(sgd.ROWS)
         rate = jax.vmap(rule.rate, (None, 0, 0))(numbers.eta, before + index, epoch(index))
         rate = jnp.where(index[:, None] < stop, rate, 0)
@@ -165,7 +171,7 @@ def advance(
 
     def measure(run: Run) -> Reading:
         params = run.state.params
-        now = reading(source.losses(plan.family, params), numbers.penalty, params)
+        now = reading(source.losses(plan.family, params), numbers.penalty, numbers.weights, params)
         return now if plan.record_params else now._replace(params=None)
 
     def leg(carry: tuple[Any, ...]) -> tuple[Any, ...]:

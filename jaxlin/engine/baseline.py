@@ -1,0 +1,50 @@
+"""The model with no features, against which gaps are measured and from which paths start."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.arrays import EPS, Array
+from jaxlin.engine.fold_data import FoldData
+from jaxlin.engine.lanes import Accuracy, Lanes
+from jaxlin.losses import Squared
+from jaxlin.solvers import constant
+
+
+class Empty(NamedTuple):
+    level: Array  # (folds, outputs)
+    loss: Array  # (folds,), as are the next two
+    null: Array  # the loss less that of perfect predictions, floored at rounding level
+    unbounded: Array  # whether the intercept can always fall further
+    # Where the moments give it, the gradient: (folds, outputs, features) and (folds, outputs, 1).
+    slope: Array = None
+    bias: Array = None
+
+
+def empty_model(data: FoldData) -> Empty:
+    problem, family, features = data.problem, data.problem.family, data.problem.features
+    mean = data.train.mean[:, features:]
+    unbounded = family.lacks_minimum(mean) & problem.fit_intercept
+    if problem.offset is None and family.classifies:
+        level = family.link(np.clip(mean, EPS, 1 - EPS)) * problem.fit_intercept
+        bias = family.derivative(mean[..., None], level[..., None])
+        slope = bias * data.train.mean[:, None, :features] - data.train.product
+        loss = family.value(mean[..., None], level[..., None])[:, 0]
+        return Empty(level, loss, np.maximum(loss, np.sqrt(EPS)), unbounded, slope, bias)
+    share = data.batch.train[:, data.batch.cell] / data.train.weight[:, None]
+    share = share if problem.weight is None else share * problem.weight
+    rows = slice(None)
+    level, null = constant.fit(
+        family, problem.encoded(rows), problem.offsets(rows), share, problem.fit_intercept
+    )
+    return Empty(np.asarray(level), np.full(data.folds, np.inf), np.asarray(null), unbounded)
+
+
+def unpenalised(data: FoldData, solver_for: Callable[[FoldData, int], Any]) -> Lanes:
+    """Each fold's fit on the columns whose penalty factor is zero: shape (folds, 1)."""
+    free = data.problem.penalty_factor == 0
+    narrow = replace(data.problem.columns(free), penalty_factor=np.ones(free.sum()))
+    solver = solver_for(FoldData(narrow, data.given_batch, isinstance(narrow.family, Squared)), 1)
+    return solver.path(np.zeros(1), 0.0, Accuracy(1e-6, 1000, True), lambda lanes: None)
