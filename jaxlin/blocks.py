@@ -15,8 +15,7 @@ class Blocks(NamedTuple):
     share: Array  # (blocks, folds): a block's weights times this sum to one over a training set
     used: Array  # (): the blocks after these are empty
     offset: Array = None  # (blocks, rows)
-    # (): for a loss that may be straight, each row's curvature gains this times its squared slope.
-    stiffness: Array = None
+    floor: Array = None  # (blocks, rows): each row's least loss, where the family does not know it
 
     def weights(self, index: Array) -> Array:
         """Shape (folds, rows)."""

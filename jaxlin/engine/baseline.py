@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin.arrays import EPS, Array
@@ -21,6 +22,7 @@ class Empty(NamedTuple):
     # Where the moments give it, the gradient: (folds, outputs, features) and (folds, outputs, 1).
     slope: Array = None
     bias: Array = None
+    floor: Array = None
 
 
 def empty_model(data: FoldData) -> Empty:
@@ -36,10 +38,11 @@ def empty_model(data: FoldData) -> Empty:
     share = data.batch.train[:, data.batch.cell] / data.train.weight[:, None]
     share = share if problem.weight is None else share * problem.weight
     rows = slice(None)
-    level, null = constant.fit(
+    found = constant.fit(
         family, problem.encoded(rows), problem.offsets(rows), share, problem.fit_intercept
     )
-    return Empty(np.asarray(level), np.full(data.folds, np.inf), np.asarray(null), unbounded)
+    level, null, floor = jax.device_get(found)
+    return Empty(level, np.full(data.folds, np.inf), null, unbounded, floor=floor)
 
 
 def unpenalised(data: FoldData, solver_for: Callable[[FoldData, int], Any]) -> Lanes:

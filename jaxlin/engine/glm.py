@@ -38,7 +38,7 @@ class Glm:
             fold_groups(data.folds, MOST_GROUP_FOLDS),
         )
         self.blocks, self.centre, self.scale = data.blocks(standard=True)
-        family, outputs = problem.family, problem.outputs
+        outputs = problem.outputs
 
         def coordinates(features: Array, intercept: float) -> Array:
             return np.tile(np.column_stack([features, np.full(data.folds, intercept)]), outputs)
@@ -62,8 +62,8 @@ class Glm:
             gradient = np.concatenate([slope, empty.bias], axis=-1).reshape(coef.shape) * self.live
         self.empty = newton.Point(start[:, None], gradient[:, None], loss[:, None])
         self.null, self.unbounded = empty.null, empty.unbounded
-        if not family.saturates:
-            self.blocks = self.blocks._replace(stiffness=newton.STIFFNESS / np.median(self.null))
+        if empty.floor is not None:
+            self.blocks = self.blocks._replace(floor=empty.floor[data.layout[0]])
         self._spaces: dict[int, RowSpace] = {}
         if (free := problem.penalty_factor == 0).any():
             self._fit_unpenalised(free)

@@ -1,6 +1,7 @@
 """The best intercept alone, for any loss and offset."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +15,14 @@ REACH = 14
 ROUNDS = 8
 
 
-def fit(
-    family: Family, y: Array, offset: Array, share: Array, fit_intercept: bool
-) -> tuple[Array, Array]:
-    """Each fold's level (folds, outputs), and its loss above that of perfect predictions.
+class Constant(NamedTuple):
+    level: Array  # (folds, outputs)
+    null: Array  # (folds,): the loss above that of perfect predictions, floored at rounding level
+    floor: Array = None  # (rows,): each row's least loss, where the family does not know it
 
-    `y` is (outputs, rows) and `share` (folds, rows). Both results only start and scale a solver.
-    """
+
+def fit(family: Family, y: Array, offset: Array, share: Array, fit_intercept: bool) -> Constant:
+    """`y` is (outputs, rows) and `share` (folds, rows). This only starts and scales a solver."""
     xp = namespace(y, offset, share)
     eps, mean = xp.finfo(share.dtype).eps, matmul(share, y.T)
     if not family.saturates:
@@ -41,13 +43,11 @@ def fit(
                 level = level - xp.clip(slope / (curvature + eps), -2, 2)
     level = level * fit_intercept
     loss = (family.excess(y, level[..., None] + offset) * share).sum(-1)
-    return level, xp.maximum(loss, floor)
+    return Constant(level, xp.maximum(loss, floor))
 
 
 @partial(jax.jit, static_argnames=("family", "fit_intercept"))
-def _search(
-    family: Family, y: Array, offset: Array, share: Array, fit_intercept: bool
-) -> tuple[Array, Array]:
+def _search(family: Family, y: Array, offset: Array, share: Array, fit_intercept: bool) -> Constant:
     """For a loss of unknown shape: steps of every size, downhill, for a fold and for each row."""
     steps = 8.0 ** jnp.arange(REACH, -REACH - 1, -1, dtype=share.dtype)
 
@@ -72,6 +72,6 @@ def _search(
         return jnp.where(share > 0, values * share, 0).sum(-1, keepdims=True)
 
     level, loss = descend(by_fold, jnp.zeros_like(share[:, :1]), 4 * fit_intercept)
-    least = descend(lambda values: values, jnp.broadcast_to(level[-1], y.shape[1:]), 1)[1]
+    least = descend(lambda values: values, jnp.broadcast_to(level[-1], y.shape[1:]), 5)[1]
     floor = jnp.finfo(share.dtype).eps ** 0.5 * abs(loss) + jnp.finfo(share.dtype).tiny ** 0.25
-    return level, jnp.maximum(loss - by_fold(least), floor)[:, 0]
+    return Constant(level, jnp.maximum(loss - by_fold(least), floor)[:, 0], least)

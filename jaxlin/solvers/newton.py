@@ -35,9 +35,6 @@ MOST_IDLE = 15
 INNER_STEPS = 1000
 # A polished model, or the stragglers of a block, get a pass of only this many lanes.
 FEW_LANES = 2
-# Where a user's loss is straight, as Huber's tails are, Newton's steps would have no limit. Rows
-# get this share of the curvature that would take their slope to zero over a typical loss.
-STIFFNESS = 1e-3
 
 
 class Setting(NamedTuple):
@@ -246,7 +243,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     solving = pending & sound
     target, decrement = _minimize_model(form, factors, penalty, solving, aim * null / SAFETY / 10)
     step = jnp.where(solving[..., None], target - origin, 0)
-    slope = (form.slope * step).sum(-1) + penalty.change(origin, origin + step)
+    slope = length * ((form.slope * step).sum(-1) + penalty.change(origin, origin + step))
     trial = where((length == 1) & solving, target, origin + length[..., None] * step)
     # A finished lane keeps its last step, which the caller still needs.
     trial = where(pending, penalty.clip(trial), state.trial)

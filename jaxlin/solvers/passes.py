@@ -9,11 +9,21 @@ from jaxlin.arrays import Array, matmul
 from jaxlin.blocks import Blocks
 from jaxlin.losses import Family, pair_positions
 
+# The share of the secant below that a row's curvature has at least.
+STIFFNESS = 0.01
 
-def _stiffened(family: Family, blocks: Blocks, y: Array, z: Array, curvature: Array) -> Array:
-    if blocks.stiffness is None:
+
+def _stiffened(family: Family, blocks: Blocks, index: Array, z: Array, curvature: Array) -> Array:
+    """Where a user's loss is straight, as Huber's tails are, Newton's steps would have no limit.
+
+    The secant is the curvature of the parabola that has the row's slope and its least loss.
+    """
+    if blocks.floor is None:
         return curvature
-    return curvature + blocks.stiffness * family.derivative(y, z) ** 2
+    y, floor, info = blocks.y[index], blocks.floor[index], jnp.finfo(z.dtype)
+    above = abs(family.value(y, z) - floor) + info.eps**0.5 * abs(floor) + info.tiny**0.5
+    secant = family.derivative(y, z) ** 2 / (2 * above[..., None, :])
+    return jnp.maximum(curvature, STIFFNESS * secant)
 
 
 def evaluate(
@@ -33,7 +43,7 @@ def evaluate(
         residual = family.derivative(y, z) * weight[:, :, None]
         small = slack[:, None, None]
         inverse = jnp.where(weight > 0, 1 / (reference[index] + small), jnp.inf)
-        curvature = _stiffened(family, blocks, y, z, family.curvature(y, z))
+        curvature = _stiffened(family, blocks, index, z, family.curvature(y, z))
         kept = (curvature + small[:, None]) * inverse[:, None]
         return (
             loss + (family.excess(y, z) * weight).sum(-1),
@@ -56,14 +66,14 @@ def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[A
         pairs, curvature = totals
         X, y = blocks.X[index], blocks.y[index]
         z = blocks.predictor(index, coef)
-        second = _stiffened(family, blocks, y, z, family.hessian(y, z))
+        second = _stiffened(family, blocks, index, z, family.hessian(y, z))
         weight = (second * blocks.weight[index]).astype(dtype)
         rows = X.astype(dtype)
         weighted = (weight[:, None] * rows.T).reshape(-1, len(X))
         product = matmul(weighted, rows).astype(X.dtype)
         return (
             pairs + blocks.share[index][:, None, None] * product,
-            curvature.at[index].set(_stiffened(family, blocks, y, z, family.curvature(y, z))),
+            curvature.at[index].set(_stiffened(family, blocks, index, z, family.curvature(y, z))),
         )
 
     sets = blocks.share.shape[1]
