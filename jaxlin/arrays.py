@@ -25,13 +25,19 @@ def is_traced(*trees: Any) -> bool:
 
 
 @contextmanager
+def lenient() -> Iterator[None]:
+    """The solvers broadcast ranks and mix precisions on purpose, whatever the caller forbids."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@contextmanager
 def float64() -> Iterator[None]:
     """Run JAX at once and in float64, whatever the caller's settings. For concrete input only."""
     with (
         jax.core.eval_context(),
         jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
+        lenient(),
         jax.debug_nans(False),
         # A diverging lane overflows by design; its status reports it.
         np.errstate(all="ignore"),

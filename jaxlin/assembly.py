@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from jaxlin import scoring, selection
-from jaxlin.arrays import Array
+from jaxlin.arrays import Array, namespace
 from jaxlin.engine.lanes import Lanes
 from jaxlin.evaluation import Evaluation, pooled
 from jaxlin.result import Choice, HeldOut, Sweep
 from jaxlin.scorers import Scorer
-from jaxlin.status import Status
+from jaxlin.status import has_failed
 from jaxlin.study import Study
 
 
@@ -24,15 +24,18 @@ def on_axes(study: Study, tree: Any) -> Any:
 
 
 def _summary(
-    study: Study, found: Evaluation, scorer: Scorer, scores: Array, weight: Array
+    study: Study, found: Evaluation, index: int, scorer: Scorer, weight: Array
 ) -> tuple[Array, Array]:
-    """Each point's mean score and its standard error, from `scores` (*axes, folds)."""
-    mean, error = selection.summarize(scores, weight)
-    diverged = (found.lanes.status[:-1] == Status.DIVERGED).any(0).reshape(study.shape)
-    if (np.isnan(mean) & ~diverged).any() and len(weight) > 1:
-        # Some fold cannot define the metric. All points are pooled alike, to stay comparable.
-        return pooled(study, found, scorer).reshape(study.shape)[()], error * np.nan
-    return mean, error
+    """Each point's mean score by one scorer, and its standard error."""
+    mean, error = selection.summarize(on_axes(study, found.scores[:, index]), weight)
+    xp, failed = namespace(mean), has_failed(found.lanes.status[:-1]).any(0)
+    # Where some fold cannot define the metric, all points are pooled alike, to stay comparable.
+    undefined = (xp.isnan(mean) & ~failed.reshape(study.shape)).any() & (len(weight) > 1)
+    if found.pooled is None and (xp is not np or not undefined):
+        return mean, error
+    together = pooled(study, found, scorer) if found.pooled is None else found.pooled[index]
+    mean = xp.where(undefined, together.reshape(study.shape), mean)[()]
+    return mean, xp.where(undefined, np.nan, error)[()]
 
 
 def held_out(study: Study, lanes: Lanes, left_out: Array) -> HeldOut:
@@ -51,12 +54,13 @@ def held_out(study: Study, lanes: Lanes, left_out: Array) -> HeldOut:
             np.int32(problem.rows),
         )
     tests = [fold.test for fold in study.folds[:-1]]
-    rows = np.concatenate(tests)
+    rows = namespace(*tests).concatenate(tests)
     # A hold-out set was appended to the data, and is predicted from its own table.
-    skipped = study.given_rows if rows.min() >= study.given_rows else 0
+    skipped = study.given_rows if study.holds_out else 0
     count = problem.rows - skipped if skipped else study.given_rows
     models = jax.tree.map(
-        np.copy, study.model(lanes._replace(history=None, state=None).take(np.s_[:-1]))
+        lambda part: part.copy(),
+        study.model(lanes._replace(history=None, state=None).take(np.s_[:-1])),
     )
     offset = None if problem.offset is None else problem.offset[None, skipped:][:, :count].copy()
     return HeldOut(
@@ -92,7 +96,9 @@ def assemble(
         )
         result = replace(result, status=status, gap=gap)
     else:
-        weight = np.array([problem.weights(fold.test).sum() for fold in study.folds[:-1]])
+        weight = namespace(lanes.coef).array(
+            [problem.weights(fold.test).sum() for fold in study.folds[:-1]]
+        )
         folds = study.model(on_axes(study, lanes.take(np.s_[:-1])))
         history = folds.history and folds.history._replace(coef=None, intercept=None)
         result = replace(
@@ -103,7 +109,9 @@ def assemble(
             fold_models=folds if keep_fold_models else None,
         )
     scores = {one.name: on_axes(study, found.scores[:, index]) for index, one in enumerate(scorers)}
-    summaries = {one.name: _summary(study, found, one, scores[one.name], weight) for one in scorers}
+    summaries = {
+        one.name: _summary(study, found, index, one, weight) for index, one in enumerate(scorers)
+    }
     mean, error = summaries[first.name]
     result = replace(
         result,
@@ -112,14 +120,19 @@ def assemble(
         score_se=error,
         train_scores=on_axes(study, found.train_scores),
     )
-    cost = np.where(
-        models.status == Status.DIVERGED, np.nan, -mean if first.higher_is_better else mean
-    )
+    xp = namespace(mean)
+    cost = xp.where(has_failed(models.status), np.nan, -mean if first.higher_is_better else mean)
     points = selection.choose(study.axes, cost, error, study.alphas)
-    if points is None:
+    if (
+        xp is np
+        and not np.isfinite(cost.reshape(-1, len(study.axes.get("seed", [0])))).all(1).any()
+    ):
         return result
-    best, simplest = study.finish(path, points)
-    choices = Choice(np.int32(points[0]), best), Choice(np.int32(points[1]), simplest)
+    best, simplest = (
+        Choice(point.astype(np.int32), model)
+        for point, model in zip(points, study.finish(path, points), strict=True)
+    )
+    choices = best, simplest
     left_out = found.left_out[points[0]] if study.shortcut else None
     return replace(
         result, choices=choices, held_out=held_out(study, lanes.take(np.s_[:, points[0]]), left_out)

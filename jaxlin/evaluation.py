@@ -21,6 +21,7 @@ class Evaluation(NamedTuple):
     train_scores: Array  # (folds, points), by the first scorer, or None
     # With no refits: each row's z by the model that did not see it, (points, outputs, rows).
     left_out: Array = None
+    pooled: Array = None  # (scorers, points), where traced lanes may need it
 
 
 def study_scorers(study: Study, given: Any) -> list[Scorer]:

@@ -1,5 +1,6 @@
 """A fitted linear model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +60,10 @@ class Model(Predictor):
         if not self.shape:
             raise TypeError("This is a single model, with no batch axes.")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator["Model"]:
+        # JAX arrays clamp an index, so indexing alone would never end a loop.
+        return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
         return True

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin import inputs
+from jaxlin.arrays import is_traced
 from jaxlin.descent import GradientDescent
 from jaxlin.engine.grid import POINTS
 from jaxlin.folds import ALL_ROWS, Fold
@@ -152,6 +153,8 @@ def plan(
             f"fit takes one value of {next(iter(swept))}. To try several, call jl.sweep."
         )
 
+    if is_traced(cv, groups):
+        raise TypeError("cv and groups must be concrete. Keep them outside jit, vmap and grad.")
     given_rows, strata = problem.rows, problem.y if problem.family.classifies else None
     groups, seed = inputs.cv.group_codes(groups, given_rows, X), settings.count(seed, "seed", 0)
     beyond_formula = any(given is not None for given in (solver, groups, validation, refits))

@@ -1,12 +1,13 @@
 """The result of a sweep."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.arrays import Array
+from jaxlin.arrays import Array, is_traced
 from jaxlin.display import Report, label
 from jaxlin.history import History
 from jaxlin.inputs import settings, tables
@@ -35,15 +36,15 @@ class HeldOut(NamedTuple):
     table_rows: Array
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
     """A cross-validated grid. It keeps no reference to the data."""
 
-    axes: dict[str, np.ndarray] = field(metadata={"static": True})
+    axes: dict[str, np.ndarray]
     """Each swept hyperparameter's values, in the order of the arrays' axes."""
-    scoring: str = field(metadata={"static": True})
-    higher_is_better: bool = field(metadata={"static": True})
+    scoring: str
+    higher_is_better: bool
     models: Model
     """Fitted on all rows, shape `axes`: the regularisation path."""
     status: Array
@@ -62,6 +63,28 @@ class Sweep:
     target_scores: Array = None
     """With `alpha_per_target`, each target's mean score: shape `(*axes, targets)`."""
 
+    def tree_flatten(self) -> tuple[Any, Any]:
+        """Concrete axes are static, since their labels need not be numbers."""
+        axes, scoring, higher_is_better, *leaves = vars(self).values()
+        static = tuple(
+            (
+                name,
+                (values.dtype, tuple(values.tolist())) if isinstance(values, np.ndarray) else None,
+            )
+            for name, values in axes.items()
+        )
+        traced = [axes[name] for name, labels in static if labels is None]
+        return (traced, *leaves), (static, scoring, higher_is_better)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, children: Any) -> "Sweep":
+        traced = iter(children[0])
+        axes = {
+            name: next(traced) if labels is None else np.fromiter(labels[1], labels[0])
+            for name, labels in static[0]
+        }
+        return cls(axes, *static[1:], *children[1:])
+
     @property
     def scores(self) -> Array:
         """The deciding metric's, shape `(*axes, folds)`. None with no folds."""
@@ -79,10 +102,16 @@ class Sweep:
             raise ValueError("No grid point has a finite score. If descent diverged, lower eta.")
         return self.choices[bool(one_se)]
 
-    def _params(self, point: int) -> dict[str, Any]:
-        index = np.unravel_index(point, self.models.shape) if self.axes else ()
-        pairs = zip(self.axes.items(), index, strict=True)
-        return {name: values.tolist()[position] for (name, values), position in pairs}
+    def _params(self, point: Array) -> dict[str, Any]:
+        xp = jnp if is_traced(point) else np
+        index = xp.unravel_index(point, self.models.shape) if self.axes else ()
+
+        def value(values: Array, position: Array) -> Any:
+            if xp is np:
+                return values.tolist()[position]
+            return jnp.asarray(values)[position] if values.dtype.kind in "iuf" else position
+
+        return dict(zip(self.axes, map(value, self.axes.values(), index), strict=True))
 
     def best_params(self, one_se: bool = False) -> dict[str, Any]:
         """The values of the axes at the best mean score. Seeds are averaged, never chosen.
@@ -90,7 +119,7 @@ class Sweep:
         With `one_se`, the largest `alpha` within one standard error of it, other axes held.
         """
         point, model = self._choice(one_se)
-        params = self._params(int(np.ravel(point)[0]))
+        params = self._params(point.ravel()[0])
         if self.target_scores is not None:
             params["alpha"] = model.alpha
         params.pop("seed", None)
@@ -155,6 +184,8 @@ class Sweep:
         )
         folds = "no folds" if self.scores is None else f"{self.scores.shape[-1]} folds"
         lines = [f"Sweep of loss={self.models.schema.family.name!r}: {grid}, {folds}"]
+        if is_traced(self):
+            return Report(lines, [])
         lines.append(f"lanes: {status_counts(self.status)}")
         if self.choices is None:
             return Report(lines, [])

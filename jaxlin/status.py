@@ -4,6 +4,8 @@ import enum
 
 import numpy as np
 
+from jaxlin.arrays import Array, namespace
+
 
 class Status(enum.IntEnum):
     """The codes in `Model.status` and `Sweep.status`."""
@@ -32,8 +34,14 @@ MILDEST_FIRST = [
 ]  # fmt: skip
 
 
-def worst(status: np.ndarray, axis: int) -> np.ndarray:
-    return np.array(MILDEST_FIRST, np.int32)[np.argsort(MILDEST_FIRST)[status].max(axis)]
+def has_failed(status: Array) -> Array:
+    """Whether a lane has no model worth scoring."""
+    return (status == Status.DIVERGED) | (status == Status.INVALID_INPUT)
+
+
+def worst(status: Array, axis: int) -> Array:
+    codes = namespace(status).asarray(np.array(MILDEST_FIRST, np.int32))
+    return codes[codes.argsort()[status].max(axis)]
 
 
 class ConvergenceWarning(UserWarning):

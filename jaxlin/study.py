@@ -78,6 +78,14 @@ class Study:
         return namespace(each).tile(each, outer)
 
     @property
+    def holds_out(self) -> bool:
+        """Whether the scored rows are those of `validation`."""
+        test = self.folds[0].test
+        return (
+            isinstance(test, np.ndarray) and test.min(initial=self.problem.rows) >= self.given_rows
+        )
+
+    @property
     def _squared(self) -> bool:
         return isinstance(self.problem.family, Squared)
 
@@ -119,7 +127,7 @@ class Study:
             kept.append(exact.solver_for(data, len(self.alphas)))
         return kept[0]
 
-    def _accuracy(self, polish: bool) -> Accuracy:
+    def accuracy(self, polish: bool) -> Accuracy:
         most = MOST_QUADRATIC_STEPS if self._squared else MOST_NEWTON_STEPS
         return Accuracy(self.tol or DEFAULT_TOL, self.max_iter or most, polish)
 
@@ -135,7 +143,7 @@ class Study:
 
     def run(self, polish: bool, advance: Callable[[float], None]) -> Iterator[tuple[Batch, Lanes]]:
         """Every lane, a batch of folds at a time."""
-        accuracy = self._accuracy(polish)
+        accuracy = self.accuracy(polish)
         for index, batch in enumerate(self._batches):
             parts = []
             for degree in self.degrees:
@@ -144,7 +152,7 @@ class Study:
                         self._solver(degree, index), self.l1_ratios, self.alphas, accuracy, advance
                     )
                 else:
-                    checked = self._accuracy(False) if self.tol else None
+                    checked = self.accuracy(False) if self.tol else None
                     data = self._data(degree, index)[0]
                     lanes = descent.solve(
                         data, self.descent, self.l1_ratios, self.alphas, checked, advance
@@ -181,7 +189,7 @@ class Study:
         schema = self.schema if degree is None else self.schema._replace(degree=degree)
         return Model(*lanes[:5], lanes.alpha, lanes.history, lanes.state, schema)
 
-    def finish(self, path: Lanes, points: tuple[int, ...]) -> list[Model]:
+    def finish(self, path: Lanes, points: tuple[Array, ...]) -> list[Model]:
         """Models of `path` (1, points) that differ in alpha alone, to nearly full precision."""
         sizes = len(self.degrees), len(self.l1_ratios), len(self.alphas)
         distinct = np.unique(points)
@@ -197,7 +205,7 @@ class Study:
         if self.descent is None:
             solver = self._solver(degree, len(self._batches) - 1)
             lanes = solver.polish(
-                alphas[order], l1_ratio, self._accuracy(True), lanes._replace(alpha=None)
+                alphas[order], l1_ratio, self.accuracy(True), lanes._replace(alpha=None)
             )
             lanes = lanes._replace(alpha=alphas[None, order])
         position = distinct[order].tolist().index

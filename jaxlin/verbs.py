@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxlin import diagnosis, parallel, per_target
+from jaxlin.arrays import lenient
 from jaxlin.assembly import assemble
 from jaxlin.descent import GradientDescent
 from jaxlin.evaluation import evaluate, study_scorers
@@ -12,6 +13,17 @@ from jaxlin.planning import plan
 from jaxlin.progress import Progress
 from jaxlin.result import Sweep
 from jaxlin.status import Status
+from jaxlin.traced import study as traced
+from jaxlin.traced.arguments import is_any_traced
+
+_OF_RESULTS = "scoring", "keep_fold_models", "keep_train_scores", "alpha_per_target"
+
+
+def _presentation(arguments: dict[str, Any]) -> tuple[Any, bool | str]:
+    """Takes out the arguments that change no lane."""
+    return settings.float_dtype(arguments.pop("dtype")), settings.progress(
+        arguments.pop("progress")
+    )
 
 
 def fit(
@@ -53,14 +65,13 @@ def fit(
     >>> model.predict([[10]]).round(9)
     array([21.])
     """
-    dtype, progress = settings.float_dtype(dtype), settings.progress(progress)
+    arguments = dict(locals())
+    dtype, progress = _presentation(arguments)
+    if is_any_traced(arguments):
+        with lenient():
+            return tables.like_input(traced.fit(arguments), X, dtype)
     with parallel.computing():
-        study = plan(
-            X, y, loss=loss, alpha=alpha, l1_ratio=l1_ratio, degree=degree,
-            standardize=standardize, fit_intercept=fit_intercept, sample_weight=sample_weight,
-            solver=solver, validation=validation, tol=tol, max_iter=max_iter, n_classes=n_classes,
-            class_weight=class_weight, penalty_factor=penalty_factor, offset=offset, bounds=bounds,
-        )  # fmt: skip
+        study = plan(**arguments)
         with Progress(1, progress) as bar:
             ((_, lanes),) = study.run(True, bar.advance)
         diagnosis.warn(study, lanes.status, diverged_matters=True)
@@ -109,16 +120,21 @@ def sweep(
     >>> jl.sweep(X, 2 * X + 1, alpha=[0, 1, 10]).best_params()
     {'alpha': 0.0}
     """
-    dtype, progress = settings.float_dtype(dtype), settings.progress(progress)
+    arguments = {name: value for name, value in locals().items() if name not in _OF_RESULTS}
+    dtype, progress = _presentation(arguments)
+    purpose: dict[str, Any] = {
+        "sweeping": True,
+        "scored": True,
+        "scores_training": keep_train_scores,
+    }
+    if is_any_traced(arguments):
+        if alpha_per_target:
+            raise ValueError("alpha_per_target cannot be traced. Sweep one target at a time.")
+        with lenient():
+            result = traced.sweep(arguments, scoring, keep_fold_models, **purpose)
+        return tables.like_input(result, X, dtype)
     with parallel.computing():
-        study = plan(
-            X, y, sweeping=True, scored=True, keeps_folds=keep_fold_models,
-            scores_training=keep_train_scores, cv=cv, groups=groups, seed=seed, loss=loss,
-            alpha=alpha, l1_ratio=l1_ratio, degree=degree, standardize=standardize,
-            fit_intercept=fit_intercept, sample_weight=sample_weight, class_weight=class_weight,
-            solver=solver, validation=validation, tol=tol, max_iter=max_iter, n_classes=n_classes,
-            penalty_factor=penalty_factor, offset=offset, bounds=bounds,
-        )  # fmt: skip
+        study = plan(**arguments, **purpose, keeps_folds=keep_fold_models)
         metrics = study_scorers(study, scoring)
         if settings.flag(alpha_per_target, "alpha_per_target"):
             per_target.require_possible(study, metrics[0])

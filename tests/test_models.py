@@ -44,12 +44,12 @@ def test_factors_bounds_and_offsets_meet_the_optimality_conditions(loss):
     options = {"loss": loss, "penalty_factor": FACTOR, "bounds": BOUNDS, "offset": OFFSET}
     result = jl.sweep(
         X, y, alpha=[*ALPHAS[:3], 0], l1_ratio=[0, 0.5, 1], cv=IDS, standardize=True,
-        keep_fold_models=True, **options,
+        keep_fold_models=True, tol=1e-10, **options,
     )  # fmt: skip
     for (row, column, fold), _ in np.ndenumerate(result.status):
         rows, model = fold != IDS, result.fold_models[row, column, fold]
         point = result.axes["alpha"][column], result.axes["l1_ratio"][row]
-        assert violation(model, X[rows], y[rows], loss, *point, OFFSET[rows], X[rows].std(0)) < 3e-4
+        assert violation(model, X[rows], y[rows], loss, *point, OFFSET[rows], X[rows].std(0)) < 1e-5
     best = result.best_params()
     assert (
         violation(result.best_model(), X, y, loss, *list(best.values())[::-1], OFFSET, X.std(0))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.arrays import Array, each_chunk
+from jaxlin.arrays import Array, each_chunk, namespace
 from jaxlin.engine import least_squares
 from jaxlin.engine.lanes import WORK_PER_CALL, Lanes
 from jaxlin.engine.recording import Recorder
@@ -73,6 +73,26 @@ def step_cost(problem: Problem, rows: int) -> float:
     return problem.outputs * (problem.features + 20) * (2 * rows + UPDATE_COST)
 
 
+def ceiling(worst: Array, rule: Rule, sampled: bool, penalty: Penalty) -> Array:
+    """The objective above which lanes that could have started at `worst` have blown up."""
+    plain = (not sampled and rule.optimizer is None) & (rule.proximal | ~penalty.l1.any())
+    return worst + (namespace(worst).where(plain, PLAIN_LIMIT, NOISY_LIMIT) - 1) * abs(worst)
+
+
+def verdict(
+    running: Array, stable: Array, goal: Goal | None, objective: Array
+) -> tuple[Array, ...]:
+    """Each lane's status and gap. Only a `goal` needs the `objective`."""
+    xp = namespace(running, stable)
+    status = xp.where(running, Status.MAX_ITER if goal else Status.COMPLETED, Status.STOPPED_EARLY)
+    gap = xp.full(len(status), np.nan)
+    if goal is not None:
+        gap = xp.maximum(objective - goal.lower_bound, 0) / goal.null
+        reached = xp.where(goal.separable, Status.SEPARABLE, Status.CONVERGED)
+        status = xp.where(objective <= goal.objective, reached, status)
+    return xp.where(stable, status, Status.DIVERGED).astype(np.int32), gap
+
+
 def spread(params: Params, lanes: int) -> Params:
     return Params(*(np.broadcast_to(part, (lanes, *part.shape[1:])) for part in params))
 
@@ -128,12 +148,7 @@ class FoldDescent:
             if leap_etas
             else self._step(plan, sampler, job, run, recorder)
         )
-        plain = (
-            sampler is None
-            and rule.optimizer is None
-            and (rule.proximal or not job.penalty.l1.any())
-        )
-        lanes = self._judge(job, run, first, PLAIN_LIMIT if plain else NOISY_LIMIT)
+        lanes = self._judge(job, run, first, rule, sampler is not None)
         return lanes._replace(history=recorder.history(space, run, grid.patience is not None))
 
     def _begin(self, rule: Rule, job: Job, first: training.Reading) -> training.Run:
@@ -224,23 +239,17 @@ class FoldDescent:
                 return below
         return self.read(job.penalty, params).objective <= ceiling
 
-    def _judge(self, job: Job, run: training.Run, first: training.Reading, limit: float) -> Lanes:
-        grid, space = self.grid, self.space
-        status = np.where(run.running, Status.COMPLETED, Status.STOPPED_EARLY).astype(np.int32)
-        gap, held_out = np.full(len(status), np.nan), np.full((len(status), 2), np.nan)
-        params = run.best if grid.patience else run.state.params
-        if job.goal is not None:
-            objective = self.read(job.penalty, params).objective
-            gap = np.maximum(objective - job.goal.lower_bound, 0) / job.goal.null
-            status[run.running] = Status.MAX_ITER
-            reached = objective <= job.goal.objective
-            status[reached] = Status.CONVERGED
-            status[reached & job.goal.separable] = Status.SEPARABLE
-        worst = first.objective
+    def _judge(
+        self, job: Job, run: training.Run, first: training.Reading, rule: Rule, sampled: bool
+    ) -> Lanes:
+        grid, space, held_out = self.grid, self.space, np.full((len(job.eta), 2), np.nan)
+        params, worst = run.best if grid.patience else run.state.params, first.objective
         if grid.init is not None:
             worst = np.maximum(worst, self.read(job.penalty, self.zeros).objective)
-        ceiling = worst + (limit - 1) * abs(worst)
-        status[~self._is_below(job, run.state.params, first, ceiling)] = Status.DIVERGED
+        limit = ceiling(worst, rule, sampled, job.penalty)
+        stable = self._is_below(job, run.state.params, first, limit)
+        objective = job.goal and self.read(job.penalty, params).objective
+        status, gap = verdict(run.running, stable, job.goal, objective)
 
         coef, intercept = space.to_input(params)
         if self.by_moments:

@@ -36,7 +36,7 @@ def span(pull: Array, weights: Penalty, curvature: Array, l1_ratios: Array, wide
         pull.max() / weights.l1.max() / ratio.max(),
         curvature / weights.ridge.max() / (1 - ratio.min()),
     )
-    bottom = top * WIDE_SPAN if wide else bottom
+    bottom = xp.where(wide, top * WIDE_SPAN, bottom)
     top, bottom = xp.where(pull.any(), top, 1), xp.where(pull.any(), bottom, BOTTOM)
     return top * (bottom / top) ** xp.linspace(0, 1, POINTS)
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin import parallel
-from jaxlin.arrays import Array, chunks, even_size
+from jaxlin.arrays import Array, chunks, even_size, namespace
 from jaxlin.status import Status
 
 # The size of the largest working array. A solver holds about ten of them.
@@ -57,5 +57,6 @@ class Accuracy(NamedTuple):
     polish: bool  # go on past `tol`, to nearly full precision
 
     def status(self, gap: Array, n_iter: Array) -> Array:
-        missed = np.where(n_iter >= self.max_iter, Status.MAX_ITER, Status.STALLED)
-        return np.where(gap <= self.tol, Status.CONVERGED, missed).astype(np.int32)
+        xp = namespace(gap)
+        missed = xp.where(n_iter >= self.max_iter, Status.MAX_ITER, Status.STALLED)
+        return xp.where(gap <= self.tol, Status.CONVERGED, missed).astype(np.int32)

@@ -4,12 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.arrays import EPS, Array
+from jaxlin.arrays import EPS, Array, namespace
 from jaxlin.engine.fold_data import FoldData
 
 # A column whose part in the null space is below this takes part in no dependency.
 UNINVOLVED = 1e-7
 MOST_GRAM_CONDITION = 1e5
+
+
+def significant(singular: Array, directions: Array, offsets: Array) -> Array:
+    """Which singular values of unit-scaled columns are more than rounding."""
+    xp = namespace(singular)
+    # A column that is stored with a large offset carries that offset's rounding.
+    stored = xp.linalg.norm(directions * offsets, axis=1)
+    noise = 2 * stored + (16 + len(singular) / 2) * singular[0]
+    return singular > xp.finfo(singular.dtype).eps * noise
 
 
 class RowSpace(NamedTuple):
@@ -25,9 +34,7 @@ class RowSpace(NamedTuple):
         centre, scale, live, _ = (part[fold] for part in data.scaling)
         root = data.root(fold)[:features]
         left, singular, directions = np.linalg.svd(root[:, :features] * live / scale)
-        # A column that is stored with a large offset carries that offset's rounding.
-        stored = np.linalg.norm(directions * live * centre / scale, axis=1)
-        kept = singular > EPS * (2 * stored + (16 + features / 2) * singular[0])
+        kept = significant(singular, directions, live * centre / scale)
         return cls(singular * kept, directions, left.T @ root[:, features:] * kept[:, None])
 
     @classmethod

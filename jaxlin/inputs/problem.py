@@ -190,7 +190,9 @@ def problem(
     """`squares` says what will be the order of a square matrix: "coefficients" or "features"."""
     family = family_of(loss)
     if is_traced(X, y, sample_weight):
-        raise TypeError("fit and sweep need concrete data. Call them outside jit, vmap and grad.")
+        raise TypeError(
+            "This needs concrete data. Only fit and sweep run under jit, vmap and grad."
+        )
     raw = tables.table(X)
     rows, features = raw.values.shape
     if not rows or not features:

@@ -32,11 +32,9 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: Any, name: str) -> Any:
     if is_traced(value):
-        raise TypeError(
-            "fit and sweep need concrete settings. Call them outside jit, vmap and grad."
-        )
+        raise TypeError(f"{name} must be concrete here. Keep it outside jit, vmap and grad.")
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
@@ -44,7 +42,7 @@ def number(
     value: Any, name: str, low: float = 0, high: float = np.inf, above: bool = False
 ) -> float:
     """A finite number in `[low, high]`; `above` leaves out `low`."""
-    value = _scalar(value)
+    value = _scalar(value, name)
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not low <= float(value) <= high or value == np.inf or (above and value == low):
@@ -58,7 +56,7 @@ def number(
 
 
 def count(value: Any, name: str, least: int = 1) -> int:
-    value = _scalar(value)
+    value = _scalar(value, name)
     if (
         not isinstance(value, numbers.Real)
         or isinstance(value, bool)

@@ -281,6 +281,8 @@ def like_input(result: Any, X: Any, dtype: Any = None) -> Any:
         return result
 
     def convert(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and dtype is not None and leaf.dtype.kind == "f":
+            return leaf.astype(jax.dtypes.canonicalize_dtype(dtype))
         if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind not in "biuf":
             return leaf
         with np.errstate(over="ignore"):

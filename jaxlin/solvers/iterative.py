@@ -23,7 +23,7 @@ STEPS_PER_CHECK = 8
 MOST_STEPS = 80
 
 
-def _inverse_root(hessian: Array, shift: Array) -> Array:
+def inverse_root(hessian: Array, shift: Array) -> Array:
     """An upper triangle `U` with `U @ U.T == inverse(hessian + diag(shift))`."""
 
     def invert(hessian: Array, shift: Array) -> Array:
@@ -48,14 +48,14 @@ class Factors(NamedTuple):
 
 def factorize(hessian: Array, penalty: Penalty) -> Factors:
     diagonal = jnp.diagonal(hessian, axis1=-2, axis2=-1)
-    root = _inverse_root(hessian, penalty.ridge[:, -1] + damping(hessian) * diagonal)
+    root = inverse_root(hessian, penalty.ridge[:, -1] + damping(hessian) * diagonal)
     condition = ((root**2).sum(-1) * diagonal).sum(-1)
     # The best shift follows the harmonic mean of the spectrum; the factor was measured. Faces are
     # better conditioned than the whole, hence the floor.
     shift = diagonal * jnp.clip(2.6 * hessian.shape[-1] / condition, 0.1, 1)[:, None]
 
     def invert() -> Array:
-        shifted_root = _inverse_root(hessian, shift)
+        shifted_root = inverse_root(hessian, shift)
         return matmul(shifted_root, shifted_root.mT).astype(jnp.float32)
 
     inverse = lax.cond(penalty.kinked().any(), invert, lambda: jnp.zeros_like(root, jnp.float32))

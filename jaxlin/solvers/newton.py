@@ -158,7 +158,7 @@ def _evaluate(
     return lax.switch(route, [lambda: unknown, every_lane, few_lanes][: 2 + worthwhile])
 
 
-def _regular(family: Family, hessian: Array, live: Array, penalty: Penalty, outputs: int) -> Array:
+def regular(family: Family, hessian: Array, live: Array, penalty: Penalty, outputs: int) -> Array:
     """`hessian`, stiffened in the directions that no step should take."""
     size = hessian.shape[-1]
     hessian = jnp.where(live[:, :, None] & live[:, None], hessian, 0)
@@ -214,7 +214,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     null = setting.null[:, None]
 
     curvature = lax.cond(fresh, lambda: _refresh(family, blocks, state), lambda: state.curvature)
-    hessian = _regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
+    hessian = regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
     factors = lax.cond(
         fresh | first, lambda: iterative.factorize(hessian, penalty), lambda: state.factors
     )

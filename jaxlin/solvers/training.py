@@ -135,7 +135,7 @@ def _steps(
     return state._replace(step=origin + stop - start)
 
 
-def _observe(numbers: Numbers, run: Run, reading: Reading) -> Run:
+def observe(numbers: Numbers, run: Run, reading: Reading) -> Run:
     """The stopping rules, at the end of an epoch."""
     epochs, watched = run.epochs + run.running, reading.losses[:, 2]
     improved = run.running & (watched < run.best_loss)
@@ -184,7 +184,7 @@ def advance(
         if records is not None:
             records = jax.tree.map(lambda kept, new: kept.at[slot].set(new), records, now)
         if plan.stops:
-            run = where((first + stop) % per_epoch == 0, _observe(numbers, run, now), run)
+            run = where((first + stop) % per_epoch == 0, observe(numbers, run, now), run)
         return run, records, stop, slot + 1
 
     shapes = jax.eval_shape(measure, run) if plan.record else None
