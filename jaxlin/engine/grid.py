@@ -17,7 +17,7 @@ RIDGE_TOP = 1e3
 WIDE_SPAN = 1e-2
 
 
-def span(pull: Array, weights: Penalty, curvature: Array, l1_ratios: Array, wide: bool) -> Array:
+def span(pull: Array, weights: Penalty, curvature: Array, l1_ratios: Array, wide: Array) -> Array:
     """From an empty model to a nearly unpenalised one, for every one of `l1_ratios`.
 
     `pull` is the size of the empty model's gradient on each unit-scaled column that is penalised,

@@ -104,8 +104,8 @@ def per_feature(given: Any, name: str, schema: Schema, absent: float) -> Array:
     if given is None:
         return np.full(width, absent)
     if isinstance(given, Mapping) or (names and hasattr(given, "iloc")):
-        terms = polynomial.names(names, schema.degree) if names and schema.degree > 1 else names
-        given, terms = dict(given), terms or range(width)
+        named = polynomial.names(names, schema.degree) if names and schema.degree > 1 else names
+        given, terms = dict(given), named or range(width)
         if unknown := [key for key in given if key not in terms]:
             raise ValueError(f"{name} names {tables.listing(unknown)}, not among the columns of X.")
         given = [given.get(term, absent) for term in terms]

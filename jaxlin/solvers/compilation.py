@@ -1,6 +1,8 @@
 """How the large solver programs are compiled."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 
@@ -9,3 +11,8 @@ import jax
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 large_jit = partial(jax.jit, compiler_options=_OPTIONS)
+
+
+def nested(program: Callable[..., Any]) -> Callable[..., Any]:
+    """A `large_jit` function, for use inside another program."""
+    return program.__wrapped__  # type: ignore[attr-defined]

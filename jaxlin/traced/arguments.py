@@ -107,11 +107,11 @@ def _overlaid(checked: Array, rows: int, own: Any, appended: Any, prepare: Any =
 def _stratified(folds: list[Fold], rows: int, total: int, seed: int, y: Array) -> list[Fold]:
     """Folds that were dealt as if all rows had one class, dealt again by the traced classes."""
     order = cv.shuffled(rows, seed, None)
-    moved = jnp.arange(total).at[order].set(jnp.asarray(order)[jnp.argsort(y[order], stable=True)])
+    moved: Array = (
+        jnp.arange(total).at[order].set(jnp.asarray(order)[jnp.argsort(y[order], stable=True)])
+    )
     return [
-        Fold(
-            *(jnp.sort(moved[part]) for part in (fold.test, fold.training_rows(total), fold.watch))
-        )
+        Fold(*(moved[part].sort() for part in (fold.test, fold.training_rows(total), fold.watch)))
         for fold in folds
     ]
 
@@ -173,7 +173,7 @@ def given(arguments: dict[str, Any], **purpose: Any) -> Given:
     numbers = {
         "alpha": study.alphas,
         "l1_ratio": study.l1_ratios,
-        "eta": grid and study.descent.etas,
+        "eta": study.descent and study.descent.etas,
     }
     for name in numbers.keys() & study.axes.keys():
         source = solver.eta if name == "eta" else arguments[name]

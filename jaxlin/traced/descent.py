@@ -208,6 +208,7 @@ def _batches(
         first, skipped = divmod(first_step // steps, group)
         groups = range(first, first + (skipped + grid.epochs) // group + 1)
         drawn = [sampling.draw(grid.sampling, seed, one, len(rows), width) for one in groups]
+        order: Array
         order, share = (
             np.concatenate(part).reshape(-1, steps, width)[skipped:][: grid.epochs]
             for part in zip(*drawn, strict=True)

@@ -105,7 +105,7 @@ def auto_alphas(
     columns = Columns.of(X, share, form.fit_intercept, form.standardize)
     weights = columns.weights(data.factor * columns.live, None)
     pull = abs(matmul(family.derivative(y, z) * share, columns.values)).max(0) * (weights.l1 > 0)
-    curvature = family.max_curvature
+    curvature: Array = family.max_curvature
     if curvature == jnp.inf:
         curvature = matmul(family.curvature(y, z), share).max()
         curvature = jnp.where(curvature > 0, curvature, 1)

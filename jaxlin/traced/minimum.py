@@ -15,6 +15,7 @@ from jaxlin.engine.lanes import Accuracy
 from jaxlin.losses import Family, Squared
 from jaxlin.penalty import Path
 from jaxlin.solvers import constant, newton, quadratic
+from jaxlin.solvers.compilation import nested
 from jaxlin.traced.columns import Rows
 from jaxlin.traced.rank import Rank
 
@@ -72,15 +73,13 @@ def _least_squares(accuracy: Accuracy, task: Task) -> Minimum:
         wanted = jnp.ones((1, len(path.alpha)), bool)
         request = quadratic.Request(wanted, accuracy.tol, jnp.array(True), accuracy.max_iter)
         zeros, cross = jnp.zeros((*wanted.shape, features), X.dtype), matmul(target[None], root)
-        quick = quadratic.solve.__wrapped__(gram[None], cross, null[None], path, zeros, request)
+        quick = nested(quadratic.solve)(gram[None], cross, null[None], path, zeros, request)
 
         def accurate() -> quadratic.Solution:
             rank, ridge = Rank.of(root, offsets, target), path.weights.ridge[0]
             direct = matmul(rank.inverse_root(ridge), rank.target)
             start = jnp.where(path.alpha[:, None] == 0, direct, jnp.nan_to_num(quick.coef))
-            found = quadratic.solve_root.__wrapped__(
-                *rank, null, path, start, request._replace(tol=0)
-            )
+            found = nested(quadratic.solve_root)(*rank, null, path, start, request._replace(tol=0))
             coef = jnp.where(_smooth(path), rank.shortest(found.coef[0], ridge), found.coef)
             return found._replace(coef=coef, n_iter=quick.n_iter + found.n_iter)
 
@@ -110,7 +109,7 @@ def _newton(family: Family, accuracy: Accuracy, fit_intercept: bool, task: Task)
         setting = newton.Setting(live[None], null, aim, unpenalised, accuracy.max_iter)
         unknown = newton.Point(start, 0 * start, jnp.full((1, 1), jnp.inf, start.dtype))
         state = newton.begin(unknown, start, None, curvature, jnp.ones((1, 1), bool))
-        state = newton.advance.__wrapped__(family, blocks, here, setting, state, 2**30)
+        state = nested(newton.advance)(family, blocks, here, setting, state, 2**30)
         gap, close = state.gap[0, 0], state.gap[0, 0] <= 10 * eps**UNPENALISED_GAP
         separable = unbounded & (gap <= accuracy.tol)
         separable |= unpenalised & close & newton.is_separable(family, blocks, state)[0, 0]

@@ -93,7 +93,7 @@ def _solve(given: Given, automatic: bool, all_penalised: bool) -> tuple[Solved, 
         np.arange(problem.features) < np.array(widths)[:, None],
     )
     ratios = jnp.asarray(study.l1_ratios)
-    usable = [(ratios >= 0) & (ratios <= 1)]
+    usable: list[Array] = [(ratios >= 0) & (ratios <= 1)]
     ratios = jnp.where(usable[0], ratios, 0)
     if automatic:
         fixed = lax.stop_gradient((data, ratios))
