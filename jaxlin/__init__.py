@@ -6,6 +6,7 @@ from jaxlin.curves import bias_variance, learning_curve
 from jaxlin.descent import GradientDescent
 from jaxlin.discriminant import lda, qda
 from jaxlin.history import History
+from jaxlin.inference import Summary, summary
 from jaxlin.losses import Loss
 from jaxlin.model import Model
 from jaxlin.preprocessing import (
@@ -30,6 +31,7 @@ __all__ = [
     "Params",
     "State",
     "Status",
+    "Summary",
     "Sweep",
     "bias_variance",
     "cross_validate",
@@ -47,5 +49,6 @@ __all__ = [
     "qda",
     "split",
     "standard_scaler",
+    "summary",
     "sweep",
 ]
