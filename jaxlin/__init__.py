@@ -20,6 +20,7 @@ from jaxlin.pure import gradient, objective
 from jaxlin.result import Sweep
 from jaxlin.solvers.descent import Params, State
 from jaxlin.status import ConvergenceWarning, Status
+from jaxlin.storage import load, save
 from jaxlin.verbs import fit, sweep
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "gradient",
     "lda",
     "learning_curve",
+    "load",
     "metrics",
     "min_max_scaler",
     "objective",
@@ -47,6 +49,7 @@ __all__ = [
     "polynomial_features",
     "polynomial_names",
     "qda",
+    "save",
     "split",
     "standard_scaler",
     "summary",
