@@ -1,6 +1,7 @@
 """Linear models in JAX, with whole hyperparameter grids cross-validated in one call."""
 
 from jaxlin import descent, metrics, plot
+from jaxlin.bootstrap import bootstrap
 from jaxlin.comparison import cross_validate
 from jaxlin.curves import bias_variance, learning_curve
 from jaxlin.descent import GradientDescent
@@ -35,6 +36,7 @@ __all__ = [
     "Summary",
     "Sweep",
     "bias_variance",
+    "bootstrap",
     "cross_validate",
     "descent",
     "fit",

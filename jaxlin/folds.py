@@ -101,8 +101,8 @@ def by_class(
     train, test, watch = (part[:, batch.cell[member]] for part in batch[2:])
     code = codes[member].astype(np.intp)
     if isinstance(class_weight, str):
-        totals = (train * np.bincount(cell, weight)) @ (code[:, None] == code)
-        factor = 1 / np.where(totals > 0, totals, np.inf)
+        totals = (train * np.bincount(cell, weight)) @ np.eye(code.max() + 1)[code]
+        factor = 1 / np.where(totals > 0, totals, np.inf)[:, code]
     else:
         factor = class_weight[code]
     return Batch(batch.folds, cell, train * factor, test, watch * factor)

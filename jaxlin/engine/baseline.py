@@ -35,9 +35,7 @@ def empty_model(data: FoldData) -> Empty:
         slope = bias * data.train.mean[:, None, :features] - data.train.product
         loss = family.value(mean[..., None], level[..., None])[:, 0]
         return Empty(level, loss, np.maximum(loss, np.sqrt(EPS)), unbounded, slope, bias)
-    share = data.batch.train[:, data.batch.cell] / data.train.weight[:, None]
-    share = share if problem.weight is None else share * problem.weight
-    rows = slice(None)
+    rows, share = slice(None), data.row_shares()
     found = constant.fit(
         family, problem.encoded(rows), problem.offsets(rows), share, problem.fit_intercept
     )
@@ -49,5 +47,5 @@ def unpenalised(data: FoldData, solver_for: Callable[[FoldData, int], Any]) -> L
     """Each fold's fit on the columns whose penalty factor is zero: shape (folds, 1)."""
     free = data.problem.penalty_factor == 0
     narrow = replace(data.problem.columns(free), penalty_factor=np.ones(free.sum()))
-    solver = solver_for(FoldData(narrow, data.given_batch, isinstance(narrow.family, Squared)), 1)
+    solver = solver_for(data.same_folds(narrow, isinstance(narrow.family, Squared)), 1)
     return solver.path(np.zeros(1), 0.0, Accuracy(1e-6, 1000, True), lambda lanes: None)

@@ -71,6 +71,15 @@ class FoldData:
             weight = weight * self.batch.train[fold, self.batch.cell[rows]] / repeats
         return rows, weight
 
+    def row_shares(self) -> Array:
+        """Shape (folds, rows): the weights in the fit, which sum to one in each fold."""
+        share = self.batch.train[:, self.batch.cell] / self.train.weight[:, None]
+        return share if self.problem.weight is None else share * self.problem.weight
+
+    def same_folds(self, problem: Problem, gram: bool) -> "FoldData":
+        """Another problem on the same rows."""
+        return FoldData(problem, self.given_batch, gram)
+
     def one_output(self, index: int) -> "FoldData":
         """The problem of one target, or of one class against the rest, on the same summaries."""
         view, problem, features = copy.copy(self), self.problem, self.problem.features

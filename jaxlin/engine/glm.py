@@ -89,7 +89,7 @@ class Glm:
         penalised = alpha[alpha > 0]
 
         def descend(folds: Array) -> Lanes:
-            walk, parts = _Walk(self, folds, l1_ratio, accuracy, mends), []
+            walk, parts = Walk(self, folds, l1_ratio, accuracy, mends), []
             for part in chunks(len(penalised), self.chunk):
                 parts.append(walk.solve(penalised[part]))
                 advance(parts[-1].status.size)
@@ -107,7 +107,7 @@ class Glm:
         def finish(lane: int) -> Lanes:
             if alpha[lane] == 0:  # finished already
                 return start.take(np.s_[:, lane, None])
-            return _Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(
+            return Walk(self, self.groups[-1][-1:], l1_ratio, accuracy, True).solve(
                 alpha[lane, None], guess[lane]
             )
 
@@ -177,7 +177,7 @@ class Glm:
         return lanes._replace(coef=coef / problem.unit, intercept=intercept)
 
 
-class _Walk:
+class Walk:
     """Some folds on their way down a path, each block started from the last."""
 
     def __init__(
@@ -187,7 +187,10 @@ class _Walk:
         self.count, self.folds = len(folds), padded(folds, len(glm.groups[0]))
         self.point = newton.Point(*(part[self.folds] for part in glm.empty))
         self.alpha = np.zeros(0)
-        self.blocks = glm.blocks._replace(share=np.asarray(glm.blocks.share)[:, self.folds])
+        self.blocks = glm.blocks
+        if not np.array_equal(self.folds, np.arange(glm.data.folds)):
+            weight, share = jax.device_get((glm.blocks.weight, glm.blocks.share))
+            self.blocks = self.blocks._replace(weight=weight, share=share).of_folds(self.folds)
         count, size = glm.live[self.folds].shape
         reference = np.zeros((len(self.blocks.y), count, *self.blocks.y.shape[1:]))
         self.curvature = newton.Curvature(
@@ -208,13 +211,16 @@ class _Walk:
         )
         return next(guess), next(guess)
 
-    def solve(self, alpha: Array, guess: Array | None = None) -> Lanes:
-        """The next block: alphas that are all positive, or one zero."""
+    def solve(self, alpha: Array, guess: Array | None = None, hasty: bool = False) -> Lanes:
+        """The next block: alphas that are all positive, or one zero.
+
+        If `hasty`, unpenalised lanes stop at `tol`, and are STALLED unless that shows a minimum.
+        """
         glm, folds, accuracy = self.glm, self.folds, self.accuracy
         real, alpha = np.s_[: self.count, : len(alpha)], padded(alpha, glm.chunk)
         wanted = np.zeros((len(folds), len(alpha)), bool)
         wanted[real] = True
-        family, unpenalised = glm.data.problem.family, alpha[-1] == 0
+        family, unpenalised = glm.data.problem.family, alpha[-1] == 0 and not hasty
         aim = min(accuracy.tol, UNPENALISED if unpenalised else POLISHED if accuracy.polish else 1)
         setting = newton.Setting(
             glm.live[folds], glm.null[folds], np.float64(aim), unpenalised, accuracy.max_iter
@@ -246,6 +252,8 @@ class _Walk:
         if unpenalised:
             separable |= close & np.asarray(newton.is_separable(family, self.blocks, state))
         status[separable] = Status.SEPARABLE
+        if hasty and alpha[-1] == 0:
+            status[~np.asarray(newton.has_minimum(family, self.blocks, state))] = Status.STALLED
         if unpenalised or accuracy.polish:
             coef = np.where((close & ~separable)[..., None], state.trial, coef)
         slopes, intercept = glm.in_input_units(coef)

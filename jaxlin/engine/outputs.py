@@ -12,7 +12,7 @@ from jaxlin.engine.lanes import Accuracy, Lanes
 from jaxlin.status import worst
 
 
-def _combined(parts: list[Lanes]) -> Lanes:
+def combined(parts: list[Lanes]) -> Lanes:
     each = jax.tree.map(lambda *leaves: np.stack(leaves, 2), *parts)
     return Lanes(
         each.coef,
@@ -44,14 +44,14 @@ class EachOutput:
         def share(lanes: float) -> None:
             advance(lanes / self.data.problem.outputs)
 
-        return _combined([solver.path(alpha, l1_ratio, accuracy, share) for solver in self.solvers])
+        return combined([solver.path(alpha, l1_ratio, accuracy, share) for solver in self.solvers])
 
     def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
         starts = (
             start._replace(coef=start.coef[:, :, k], intercept=start.intercept[:, :, k])
             for k in range(self.data.problem.outputs)
         )
-        return _combined(
+        return combined(
             [
                 solver.polish(alpha, l1_ratio, accuracy, one)
                 for solver, one in zip(self.solvers, starts, strict=True)

@@ -295,3 +295,11 @@ def is_separable(family: Family, blocks: Blocks, state: State) -> Array:
     """Whether unpenalised lanes, finished with `exact`, have their minimum at infinity."""
     step = (state.trial - state.point.coef) / state.length[..., None]
     return passes.largest_shrinkage(family, blocks, state.point.coef, step) > 0.5
+
+
+@partial(jax.jit, static_argnames="family")
+def has_minimum(family: Family, blocks: Blocks, state: State) -> Array:
+    """True proves that an unpenalised lane's minimum is finite, whatever Hessian it ended on."""
+    step = (state.trial - state.point.coef) / state.length[..., None]
+    reference = state.curvature.reference
+    return passes.shrinkage_bound(family, blocks, state.point.coef, step, reference) < 0.5

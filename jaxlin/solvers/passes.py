@@ -1,5 +1,6 @@
 """Passes over the rows, each serving every lane at once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -88,17 +89,40 @@ def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[A
     return (full + full.mT) / 2, curvature
 
 
+def _largest(blocks: Blocks, coef: Array, step: Array, measure: Callable[..., Array]) -> Array:
+    """Each lane's largest `measure(block, z, the move of z along step)` on its training rows."""
+
+    def widen(index: Array, largest: Array) -> Array:
+        z, move = blocks.predictor(index, coef), blocks.predictor(index, step, with_offset=False)
+        counted = blocks.weights(index)[:, None] > 0
+        return jnp.maximum(largest, jnp.where(counted, measure(index, z, move), 0).max(-1))
+
+    return lax.fori_loop(0, blocks.used, widen, jnp.zeros_like(coef[..., 0]))
+
+
 def largest_shrinkage(family: Family, blocks: Blocks, coef: Array, step: Array) -> Array:
     """The largest share of a row's residual that `step` removes, to first order.
 
     If `step` is the Newton step and this is below one, the stepped residuals are a strictly
     feasible dual point, so a finite minimum exists. Separable classes keep it at one or more.
     """
+    return _largest(
+        blocks, coef, step, lambda index, z, move: family.shrinkage(blocks.y[index], z, move)
+    )
 
-    def widen(index: Array, largest: Array) -> Array:
-        z, move = blocks.predictor(index, coef), blocks.predictor(index, step, with_offset=False)
-        shrinkage = family.shrinkage(blocks.y[index], z, move)
-        counted = blocks.weights(index)[:, None] > 0
-        return jnp.maximum(largest, jnp.where(counted, shrinkage, 0).max(-1))
 
-    return lax.fori_loop(0, blocks.used, widen, jnp.zeros_like(coef[..., 0]))
+def shrinkage_bound(
+    family: Family, blocks: Blocks, coef: Array, step: Array, reference: Array
+) -> Array:
+    """A bound on the same, for a `step` taken on the Hessian of the curvatures `reference`.
+
+    It moves a residual by at most twice `reference * |move|`, and a residual that must keep its
+    sign is at least the row's own curvature.
+    """
+
+    def bound(index: Array, z: Array, move: Array) -> Array:
+        curvature = family.curvature(blocks.y[index], z)
+        ratio = jnp.where(curvature > 0, reference[index][:, None] / curvature, jnp.inf)
+        return 2 * ratio.max(-2) * (abs(move).max(-2) + jnp.finfo(z.dtype).eps)
+
+    return _largest(blocks, coef, step, bound)
