@@ -33,12 +33,13 @@ def measure(name: str, data: Path | None, alone: bool) -> tuple[str, bool]:
     with warnings.catch_warnings(action="ignore"):
         times = {peer: run() for peer, run in workload.peers.items()}
     get_reusable_executor().shutdown()
-    fastest = min(time for time in times.values() if time is not None)
+    fastest = min((time for time in times.values() if time is not None), default=None)
     listed = ", ".join(
         f"{peer} {f'{time:.3g}' if time else 'missing'}" for peer, time in times.items()
     )
     right = error <= TOLERANCE
-    cells += [f"{error:.0e}", listed, f"{fastest / warm:.1f}x" if right else "WRONG"]
+    speed_up = "no peer" if fastest is None else f"{fastest / warm:.1f}x"
+    cells += [f"{error:.0e}", listed, speed_up if right else "WRONG"]
     return " | ".join(cells), right
 
 

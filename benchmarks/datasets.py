@@ -24,6 +24,8 @@ def synthetic(rows: int, features: int, loss: str = "squared", seed: int = 0) ->
     signal *= 2 / signal.std()
     if loss == "softmax":
         return X, (signal + rng.gumbel(size=signal.shape)).argmax(axis=1)
+    if loss == "poisson":
+        return X, rng.poisson(np.exp(signal[:, 0] / 4 + 1))
     if loss == "logistic":
         return X, (signal[:, 0] + rng.logistic(size=rows) > 0).astype(int)
     return X, signal[:, 0] + rng.normal(size=rows)

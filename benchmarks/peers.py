@@ -26,7 +26,7 @@ def glmnet(X, y, ids, alphas, loss, l1_ratio, standardize):
         for name, values in {"X": X, "y": y, "folds": ids, "alpha": alphas}.items():
             np.asarray(values, float).tofile(Path(folder, name))
         for workers in {1, CORES}:
-            options = [FAMILIES[loss], l1_ratio, str(standardize).upper(), workers]
+            options = [FAMILIES.get(loss, loss), l1_ratio, str(standardize).upper(), workers]
             command = ["Rscript", Path(__file__).with_name("glmnet.R"), folder, *options]
             environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
             done = subprocess.run(list(map(str, command)), capture_output=True, env=environment)

@@ -11,7 +11,7 @@ from sklearn import linear_model
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxlin as jl
-from benchmarks import datasets, loops, peers, selection
+from benchmarks import datasets, loops, models, peers, selection
 from benchmarks.datasets import fold_ids, synthetic
 from benchmarks.reference import Reference, worst_excess
 from benchmarks.timing import Workload, best_threads, warm_seconds
@@ -33,9 +33,10 @@ def path(table, folds, alpha="auto", loss="squared", l1_ratio=0.0, standardize=F
     def timed(peer):
         return lambda: peer(X, y, ids, call().axes["alpha"], **options)
 
-    return Workload(
-        call, error, {"scikit-learn": timed(peers.scikit_learn), "glmnet": timed(peers.glmnet)}
-    )
+    others = {"scikit-learn": timed(peers.scikit_learn), "glmnet": timed(peers.glmnet)}
+    if loss == "poisson":
+        del others["scikit-learn"]  # it has no Poisson path
+    return Workload(call, error, others)
 
 
 def batch_descent():
@@ -136,6 +137,7 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
         "softmax, L2": lambda: path(
             synthetic(10_000, 50, "softmax"), 5, np.geomspace(1, 1e-4, 20), "softmax"
         ),
+        "Poisson, L1": lambda: path(synthetic(20_000, 100, "poisson"), 5, 4 * l1, "poisson", 1),
         "descent, batch": batch_descent,
         "descent, SGD": lambda: stochastic("squared", 1, np.geomspace(1e-5, 1e-2, 16)),
         "descent, mini-batch logistic": lambda: stochastic(
@@ -146,7 +148,7 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
         ),
         "fit, SGD": one_sgd_fit,
     }
-    rows |= selection.WORKLOADS
+    rows |= selection.WORKLOADS | models.WORKLOADS
     for size, shape in {"tiny": (100, 2), "large": (100_000, 100)}.items():
         rows[f"fit, least squares, {size}"] = partial(one_fit, *shape)
         rows[f"fit, ridge, {size}"] = partial(one_fit, *shape, alpha=0.01)
