@@ -10,6 +10,7 @@ from jaxlin.arrays import Array
 from jaxlin.assembly import held_out
 from jaxlin.engine.lanes import Lanes
 from jaxlin.evaluation import Evaluation
+from jaxlin.problem import Problem
 from jaxlin.result import Choice, Sweep
 from jaxlin.scorers import Scorer, is_named
 from jaxlin.status import worst
@@ -24,12 +25,40 @@ def require_possible(study: Study, scorer: Scorer) -> None:
         raise ValueError("alpha_per_target needs solver=None, and a metric of jl.metrics.")
 
 
+def _mean_loss(problem: Problem, rows: Array, coef: Array, intercept: Array) -> Array:
+    """Shape (points, targets). A QR factor stands in for the many `rows`, and nothing cancels."""
+    weight = problem.weights(rows)
+    share = weight / weight.sum()
+    X, y = problem.X[rows].astype(float, copy=False), problem.y[rows]
+    y -= np.reshape(problem.offsets(rows), (-1, 1))
+    centre, level, root = share @ X, share @ y, np.sqrt(share)[:, None]
+    basis, factor = np.linalg.qr((X - centre) * root)
+    y -= level
+    y *= root
+    within = y.T @ basis
+    y -= basis @ within.T
+    error = (coef @ (centre * problem.unit) + intercept - level) ** 2 + np.einsum("ij,ij->j", y, y)
+    factor *= problem.unit
+    for total, one in zip(error, coef, strict=True):
+        parallel.checkpoint()
+        miss = one @ factor.T
+        miss -= within
+        total += np.vecdot(miss, miss)
+    return error / 2
+
+
 def _summary(study: Study, scorer: Scorer, found: Evaluation) -> tuple[Array, Array]:
     """The mean score and its standard error, each of shape (points, targets)."""
     problem, lanes = study.problem, found.lanes
     everything = np.arange(problem.rows)
     tests = [everything] if study.shortcut else [fold.test for fold in study.folds[:-1]]
     weight = np.array([problem.weights(rows).sum() for rows in tests])
+
+    work = lanes.coef[0].size * problem.rows
+    if scorer.from_loss and not study.shortcut:
+        folds = list(zip(tests, lanes.coef, lanes.intercept, strict=False))
+        losses = parallel.run(lambda fold: _mean_loss(problem, *fold), folds, work)
+        return selection.summarize(scorer.from_loss(np.stack(losses, -1)), weight)
 
     def summarize(point: int) -> tuple[Array, Array]:
         parallel.checkpoint()
@@ -51,7 +80,6 @@ def _summary(study: Study, scorer: Scorer, found: Evaluation) -> tuple[Array, Ar
         ]
         return selection.summarize(np.transpose(scores), weight)
 
-    work = lanes.coef[0].size * problem.rows
     mean, error = zip(*parallel.run(summarize, range(study.points), work), strict=True)
     return np.array(mean), np.array(error)
 

@@ -197,6 +197,13 @@ def test_each_target_may_choose_its_alpha(cv):
         assert_allclose(result.best_params()["alpha"] * (ROWS - 1), peer.alpha_)
 
 
+def test_each_targets_score_counts_weights_and_offsets():
+    X, Y = targets()
+    options = {"alpha": ALPHAS, "cv": IDS, "sample_weight": WEIGHT, "offset": OFFSET}
+    scores = jl.sweep(X, Y, alpha_per_target=True, **options).target_scores
+    assert_allclose(scores.T, [jl.sweep(X, y, **options).mean_score for y in Y.T])
+
+
 def test_factors_and_bounds_may_name_their_columns():
     X, y = table()
     frame = pd.DataFrame(X, columns=list("abcde"))

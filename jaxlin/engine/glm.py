@@ -50,7 +50,7 @@ class Glm:
         self.weights = Penalty(coordinates(weights.l1, 0), coordinates(weights.ridge, 0), bounds)
 
         empty = baseline.empty_model(data)
-        coef = np.zeros((data.folds, outputs, problem.features + 1))
+        coef: Array = np.zeros((data.folds, outputs, problem.features + 1))
         coef[:, :, -1] = empty.level
         coef = coef.reshape(data.folds, -1)
         start, loss = self.weights.clip(coef), empty.loss

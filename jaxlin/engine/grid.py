@@ -80,5 +80,5 @@ def auto_alphas(data: FoldData, l1_ratios: list[float]) -> np.ndarray:
     weights = Penalty(weights.l1 * live, weights.ridge * live)
     slope, curvature = _at_the_top(data)
     pull = abs(slope / scale[-1]).max(0) * (weights.l1 > 0)
-    rows = problem.rows if problem.weight is None else np.count_nonzero(problem.weight)
+    rows = problem.rows if problem.weight is None else int(np.count_nonzero(problem.weight))
     return span(pull, weights, curvature, np.array(l1_ratios), problem.features > rows)

@@ -49,7 +49,7 @@ class _Start:
         z += 0 if blocks.offset is None else np.asarray(blocks.offset)[:, None]
         self.loss, self.residual = family.excess(y, z), family.derivative(y, z)
         self.curvature, self.table = family.curvature(y, z), table
-        self.second = family.hessian(*(np.hstack(part) for part in (y, z))).astype(np.float32)
+        self.second = family.hessian(*(np.hstack([*part]) for part in (y, z))).astype(np.float32)
 
     def begin(self, walk: Walk) -> None:
         """Every resample's gradient and Hessian at the start are sums of the rows'."""
