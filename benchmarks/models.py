@@ -11,15 +11,15 @@ from sklearn.model_selection import PredefinedSplit
 import jaxlin as jl
 from benchmarks.datasets import fold_ids, synthetic
 from benchmarks.reference import Reference
-from benchmarks.timing import Workload, best_threads
+from benchmarks.timing import Workload, best_threads, seconds
 
 RESAMPLES = 1000
 # A loop's time is proportional to its length, so the peer's is measured on this many fits.
 TIMED_RESAMPLES = 100
 
 
-def many_targets(alpha_per_target):
-    X, rng = synthetic(2000, 200)[0], np.random.default_rng(2)
+def many_targets(rows, alpha_per_target=False):
+    X, rng = synthetic(rows, 200)[0], np.random.default_rng(2)
     Y = X @ rng.normal(size=(200, 1000)) * np.geomspace(0.003, 0.3, 1000)
     Y += rng.normal(size=Y.shape)
     ids, alphas = fold_ids(len(X), 5), np.geomspace(100, 1e-3, 20)
@@ -31,9 +31,10 @@ def many_targets(alpha_per_target):
             train, test = ids != fold, ids == fold
             centred, level = X - X[train].mean(0), Y[train].mean(0)
             gram, cross = centred[train].T @ centred[train], centred[train].T @ Y[train]
+            held_out, target = centred[test], Y[test] - level
             for score, alpha in zip(scores, alphas, strict=True):
                 coef = np.linalg.solve(gram + alpha * train.sum() * np.eye(len(gram)), cross)
-                score += ((centred[test] @ coef + level - Y[test]) ** 2).sum(0) / len(X)
+                score += ((held_out @ coef - target) ** 2).sum(0) / len(X)
         ours, scores = (
             (result.target_scores, scores)
             if alpha_per_target
@@ -43,7 +44,8 @@ def many_targets(alpha_per_target):
         return max(abs(ours / scores - 1).max(), abs(result.best_model().coef - best.coef_).max())
 
     def timed(peer):
-        return best_threads(lambda _: peer.fit(X, Y), jobs=False)
+        # Seconds of large products, which a warm-up does not change.
+        return best_threads(lambda _: peer.fit(X, Y), jobs=False, timer=seconds)
 
     def himalaya():
         if find_spec("himalaya") is None:
@@ -95,8 +97,9 @@ def bootstrap(rows, features, loss="logistic"):
 
 
 WORKLOADS = {
-    "targets, one alpha": partial(many_targets, False),
-    "targets, an alpha each": partial(many_targets, True),
+    "targets, tall": partial(many_targets, 10_000),
+    "targets, tall, an alpha each": partial(many_targets, 10_000, True),
+    "targets, short": partial(many_targets, 2000),
     "bootstrap, logistic, small": partial(bootstrap, 500, 10),
     "bootstrap, logistic, medium": partial(bootstrap, 2000, 20),
     "bootstrap, logistic, large": partial(bootstrap, 10_000, 30),

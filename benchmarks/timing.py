@@ -37,12 +37,12 @@ def warm_seconds(call: Callable[[], Any], first: float | None = None) -> float:
     return float(np.median(times))
 
 
-def best_threads(call: Callable[[int], Any], jobs: bool = True) -> float:
+def best_threads(call: Callable[[int], Any], jobs: bool = True, timer=warm_seconds) -> float:
     """The time of `call(jobs)` with the cores given to BLAS or to jobs, whichever is faster."""
     times = []
     for count, threads in ((CORES if jobs else 1, 1), (1, CORES)):
         with threadpool_limits(threads):
-            times.append(warm_seconds(lambda count=count: call(count)))
+            times.append(timer(lambda count=count: call(count)))
     return min(times)
 
 

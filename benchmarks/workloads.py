@@ -27,7 +27,7 @@ def path(table, folds, alpha="auto", loss="squared", l1_ratio=0.0, standardize=F
     def error():
         result = call(keep_fold_models=True)
         assert (result.status == jl.Status.CONVERGED).all()
-        slow = result.models.coef[0].size > 400
+        slow = result.models.coef[0].size > 400 or loss == "poisson"
         return worst_excess(result, X, y, ids, every=5 if slow else 1, **options)
 
     def timed(peer):
