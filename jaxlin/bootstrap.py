@@ -54,7 +54,7 @@ def _refit(study: Study, seed: int, advance: Callable[[float], None]) -> Lanes:
         size,
         study.alphas,
         study.l1_ratios[0],
-        study._accuracy(False),
+        study.accuracy(False),
     )
 
     def solve(part: np.ndarray) -> Lanes:
