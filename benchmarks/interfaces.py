@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxlin as jl
 from benchmarks.datasets import synthetic
-from benchmarks.timing import Workload, warm_seconds
+from benchmarks.timing import Workload, seconds, warm_seconds
 from jaxlin.sklearn import Classifier, Regressor, RegressorCV
 
 
@@ -30,7 +30,8 @@ def gradient(rows, features, loss, l1_ratio):
         ends = [size((point[0] + step, point[1]), X, y) for step in (1e-4, -1e-4)]
         return abs(slope()[0].sum() / ((ends[0] - ends[1]) / 2e-4) - 1)
 
-    return Workload(slope, error, {"the fit": lambda: warm_seconds(partial(call, jax.jit(size)))})
+    value = partial(call, jax.jit(size))
+    return Workload(slope, error, {"the fit": lambda: warm_seconds(value, seconds(value))})
 
 
 def estimator(kind, verb, rows, features, **options):

@@ -114,6 +114,7 @@ def plan(
     scored: bool = False,
     scores_training: bool = False,
     keeps_folds: bool = False,
+    traced: bool = False,
     refits: Callable[[Problem, list[Fold]], list[Fold]] | None = None,
     cv: Any = None,
     groups: Any = None,
@@ -141,9 +142,12 @@ def plan(
     }
     for name in data_options:
         settings.choice(name, "argument", DATA_OPTIONS)
-    squares = "coefficients" if solver is None or tol is not None else "features"
     problem, schema = inputs.problem.problem(
-        X, y, squares=squares, degree=max(axes["degree"].values), **data_options
+        X,
+        y,
+        squares="coefficients" if traced else None,
+        degree=max(axes["degree"].values),
+        **data_options,
     )
     if solver is not None:
         axes |= inputs.descent.axes(solver, problem)

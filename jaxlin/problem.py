@@ -7,6 +7,11 @@ import numpy as np
 
 from jaxlin.losses import Family, Squared
 
+# The Gram and Newton solvers hold square matrices of this order, 200 MB each.
+MOST_COEFFICIENTS = 5000
+# Up to this many features a square matrix is cheap, however few the rows.
+NEVER_WIDE = 256
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -37,6 +42,16 @@ class Problem:
     @property
     def features(self) -> int:
         return self.X.shape[1]
+
+    @property
+    def is_sparse(self) -> bool:
+        return hasattr(self.X, "toarray")
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a features x features matrix is worth forming."""
+        order = self.features * (self.outputs if self.family.shift_invariant else 1)
+        return order <= MOST_COEFFICIENTS and self.features <= max(2 * self.rows, NEVER_WIDE)
 
     @property
     def coef_shape(self) -> tuple[int, ...]:

@@ -98,6 +98,8 @@ class Study:
             if self._squared
             else order**2
         )
+        if not problem.is_narrow:
+            values = problem.features * problem.outputs
         cells = min(MOST_MOMENT_CELLS, 2 * BUDGET_BYTES // (8 * values))
         if not self._squared or self.descent is not None:
             values, cells = (
@@ -112,7 +114,7 @@ class Study:
             width = polynomial.width(self.schema.features, degree)
             problem = self.problem.without_offset()
             problem = problem if width == problem.features else problem.columns(slice(width))
-            gram = self._squared
+            gram = self._squared and problem.is_narrow
             if self.descent is not None:
                 gram = self.descent.needs_gram(
                     gram and problem.outputs == 1, problem.rows, width, self.points

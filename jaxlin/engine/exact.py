@@ -8,6 +8,7 @@ from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.glm import Glm
 from jaxlin.engine.lanes import Accuracy, Lanes, join
 from jaxlin.engine.least_squares import LeastSquares
+from jaxlin.engine.matrix_free import MatrixFree
 from jaxlin.engine.outputs import EachOutput
 from jaxlin.engine.targets import ManyTargets
 from jaxlin.losses import OneVsAll, Squared, Targets
@@ -17,6 +18,9 @@ Solver = LeastSquares | Glm | EachOutput | ManyTargets
 
 def solver_for(data: FoldData, alphas: int) -> Solver:
     """A solver for paths of that many alphas."""
+    squared = isinstance(data.problem.family, Squared)
+    if not data.problem.is_narrow or (data.problem.is_sparse and not squared):
+        return MatrixFree(data, alphas)
     if isinstance(data.problem.family, OneVsAll):
         return EachOutput(Glm, data, alphas)
     if isinstance(data.problem.family, Targets):

@@ -9,10 +9,8 @@ from jaxlin import polynomial
 from jaxlin.arrays import Array, is_traced
 from jaxlin.inputs import settings, tables, traceable
 from jaxlin.losses import FAMILIES, Family, Loss, Poisson, Squared, Targets
-from jaxlin.problem import Problem
+from jaxlin.problem import MOST_COEFFICIENTS, Problem
 
-# The solvers hold square matrices of this order, 200 MB each.
-MOST_COEFFICIENTS = 5000
 MOST_EXPANDED_BYTES = 8 * 2**30
 # Columns whose sum of squares lies outside this are rescaled before anything multiplies them.
 SAFE_SQUARES = 1e-200, 1e200

@@ -118,7 +118,7 @@ def _stratified(folds: list[Fold], rows: int, total: int, seed: int, y: Array) -
 
 def given(arguments: dict[str, Any], **purpose: Any) -> Given:
     with float64():
-        study = plan(**_stand_ins(arguments), **purpose, keeps_folds=True)
+        study = plan(**_stand_ins(arguments), **purpose, keeps_folds=True, traced=True)
     problem, rows, schema, solver = (
         study.problem,
         study.given_rows,
