@@ -57,7 +57,10 @@ def many_targets(rows, alpha_per_target=False):
 
     # Leave-one-out, its only ridge path.
     peer = linear_model.RidgeCV(alphas * len(X), alpha_per_target=alpha_per_target)
-    return Workload(call, error, {"scikit-learn": partial(timed, peer), "himalaya": himalaya})
+    peers = {"scikit-learn": partial(timed, peer), "himalaya": himalaya}
+    if rows > 2000:
+        del peers["himalaya"]  # the slower one already there, and here it takes a minute
+    return Workload(call, error, peers)
 
 
 def _resample(number, rows):

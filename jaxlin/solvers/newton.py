@@ -152,8 +152,9 @@ def _evaluate(
             old.at[fold, alpha].set(new[:, 0]) for old, new in zip(unknown, found, strict=True)
         )
 
-    # On few rows the second pass would cost more to compile than it could save.
-    worthwhile = state.done.size > 2 * FEW_LANES and blocks.X.size * blocks.y.shape[1] > 2**17
+    # On few rows and lanes the second pass would cost more to compile than it could save.
+    large = blocks.X.size * blocks.y.shape[1] > 2**17 or state.done.size > 64
+    worthwhile = state.done.size > 2 * FEW_LANES and large
     route = jnp.where(guessing, 0, 1 + ((~state.done).sum() <= FEW_LANES))
     return lax.switch(route, [lambda: unknown, every_lane, few_lanes][: 2 + worthwhile])
 
