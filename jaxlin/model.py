@@ -13,6 +13,7 @@ from jaxlin.display import Report, term_names
 from jaxlin.inputs import tables
 from jaxlin.inputs.problem import Schema, expanded
 from jaxlin.predictor import Predictor
+from jaxlin.sparse import is_sparse
 from jaxlin.status import Status
 
 # Rows are widened and expanded this many values at a time.
@@ -89,12 +90,16 @@ class Model(Predictor):
             return matmul(coef, expanded(rows, schema.degree).T) + intercept
 
         if is_traced(rows, coef, intercept):
+            tables.require_dense(rows, "A traced model")
             z = score(jnp.asarray(rows))
+        elif is_sparse(rows) and schema.degree == 1:
+            tables.require_finite(rows, "X")
+            z = (rows @ np.asarray(coef, float).T).T + np.asarray(intercept, float)
         else:
             coef, intercept = np.asarray(coef, float), np.asarray(intercept, float)
             z = self._in_pieces(rows, len(coef), PIECE_VALUES // max(coef.shape), score)
         outputs = self.coef.shape[-2] if schema.family.per_class or schema.targets else 1
-        return z.reshape(*self.shape, outputs, len(rows))
+        return z.reshape(*self.shape, outputs, rows.shape[0])
 
     def _settings(self) -> list[str]:
         schema = self.schema

@@ -88,14 +88,17 @@ def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
         product -= offset[-kept:, None] * offset[:features]
 
 
+def zeros(sets: int, features: int, outputs: int, gram: bool) -> Moments:
+    columns = features + outputs
+    shapes = (), (columns,), (columns,), (columns,), (columns if gram else outputs, features)
+    return Moments(*(np.zeros((sets, *shape)) for shape in shapes))
+
+
 def measure(
     sets: list[Iterable[Piece]], features: int, outputs: int, gram: bool, rows: int
 ) -> Moments:
     """The moments of each set, read once in pieces. `rows` counts them all."""
-    columns = features + outputs
-    kept = columns if gram else outputs
-    shapes = (), (columns,), (columns,), (columns,), (kept, features)
-    moments = Moments(*(np.zeros((len(sets), *shape)) for shape in shapes))
-    work = rows * columns * (kept / 2 + 20)
+    moments = zeros(len(sets), features, outputs, gram)
+    work = rows * (features + outputs) * (moments.product.shape[1] / 2 + 20)
     parallel.run(lambda index: _measure(sets[index], moments, index), range(len(sets)), work)
     return moments

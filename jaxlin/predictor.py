@@ -58,9 +58,9 @@ class Predictor:
         self, rows: Array, lines: int, size: int, score: Callable[[Array], Array]
     ) -> Array:
         """`score` (lines, rows) of concrete rows, `size` at a time."""
-        z = np.empty((lines, len(rows)))
+        z = np.empty((lines, rows.shape[0]))
         with np.errstate(over="ignore", invalid="ignore"):
-            for part in chunks(len(rows), size):
+            for part in chunks(rows.shape[0], size):
                 z[:, part] = score(rows[part])
         # A bad value shows in its prediction, so clean input needs no pass of its own.
         if not np.isfinite(z[:1]).all():

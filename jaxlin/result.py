@@ -140,8 +140,8 @@ class Sweep:
         models, rows, ends, shift, count = jax.device_get(self.held_out)
         schema, finish = models.schema, METHODS[settings.choice(method, "method", METHODS)]
         table = tables.matching_table(X, schema.names, schema.features)
-        if len(table) != count:
-            raise ValueError(f"X has {len(table)} rows, but the folds were cut from {count}.")
+        if table.shape[0] != count:
+            raise ValueError(f"X has {table.shape[0]} rows, but the folds were cut from {count}.")
         parts = zip(models, np.split(rows, ends[:-1]), strict=True)
         z = np.concatenate([model._predictor(table[part]) for model, part in parts], axis=-1)
         times = np.bincount(rows, minlength=count)

@@ -15,14 +15,23 @@ from jaxlin.scorers import Scorer
 # Predictions are scored this many at a time, which keeps them in cache.
 PIECE_VALUES = 2**16
 MOST_PREDICTIONS = 2**22
+# Picking out columns beats copying whole rows when the lanes use at most this share of them.
+MOST_USED = 0.2
 
 
 def predictor(problem: Problem, rows: Array, coef: Array, intercept: Array) -> Array:
     """Shape (lanes, outputs, rows), reading the rows a piece at a time."""
-    flat = (coef * problem.unit).reshape(-1, problem.features)
+    flat = coef.reshape(-1, problem.features)
+    used = np.flatnonzero(flat.any(0))
+    few = len(used) <= MOST_USED * problem.features
+    flat = flat[:, used] * problem.unit[used] if few else flat * problem.unit
     z = np.empty((len(flat), len(rows)))
-    for part in chunks(len(rows), max(4 * PIECE_VALUES // problem.features, 64)):
-        np.matmul(flat, problem.X[rows[part]].astype(float, copy=False).T, out=z[:, part])
+    if problem.is_sparse:
+        z[:] = ((problem.X[rows][:, used] if few else problem.X[rows]) @ flat.T).T
+    else:
+        for part in chunks(len(rows), max(4 * PIECE_VALUES // (flat.shape[1] or 1), 64)):
+            piece = problem.X[rows[part, None], used] if few else problem.X[rows[part]]
+            np.matmul(flat, piece.astype(float, copy=False).T, out=z[:, part])
     z += intercept.reshape(-1, 1)
     if problem.offset is not None:
         z += problem.offset[rows]

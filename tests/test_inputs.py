@@ -134,7 +134,7 @@ REFUSALS = [
     ({"X": X[None]}, r"\(rows, features\)"),
     ({"X": X[:0], "y": y[:0]}, "at least one row"),
     ({"X": [[1, 2], [3]]}, "differ in length"),
-    ({"X": sparse.csr_array(X)}, "sparse"),
+    ({"X": sparse.csr_array(X), "degree": 2}, "sparse"),
     ({"y": y[1:]}, "y has 89 values for 90 rows"),
     ({"y": spoiled(y, 5, np.nan)}, r"y at row 5 .*NaN"),
     ({"y": ["a", "b"] * 45}, 'loss="logistic"'),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin import moments, parallel
+from jaxlin import moments, parallel, sparse
 from jaxlin.arrays import EPS, Array, aligned_zeros, chunks
 from jaxlin.blocks import Blocks
 from jaxlin.folds import Batch, by_class
@@ -113,9 +113,21 @@ class FoldData:
         for part in chunks(len(rows), size):
             index = rows[part]
             piece = buffer[: len(index)]
-            piece[:, : problem.features] = problem.X[index]
+            piece[:, : problem.features] = sparse.dense(problem.X[index])
             piece[:, problem.features :] = problem.encoded(index).T
             yield piece, None if problem.weight is None else problem.weight[index]
+
+    def _sparse_moments(self, sets: list[np.ndarray]) -> Moments:
+        problem = self.problem
+        measured = moments.zeros(len(sets), problem.features, problem.outputs, self.gram)
+
+        def measure(index: int) -> None:
+            rows = sets[index]
+            weight = None if problem.weight is None else problem.weight[rows]
+            sparse.measure(problem.X[rows], problem.encoded(rows).T, weight, measured, index)
+
+        parallel.run(measure, range(len(sets)), 50 * problem.X.size)
+        return measured
 
     @cached_property
     def cell_moments(self) -> Moments:
@@ -124,13 +136,15 @@ class FoldData:
         # A cell that holds most of the rows is shared out, or it would keep one thread busy alone.
         size = max(-(-rows // parallel.WORKERS), PIECE_VALUES // columns)
         parts = [
-            (cell, self.pieces(members[part]))
+            (cell, members[part])
             for cell, members in enumerate(self.cell_rows)
             for part in chunks(max(len(members), 1), size)
         ]
-        measured = moments.measure(
-            [pieces for _, pieces in parts], features, outputs, self.gram, rows
-        )
+        if self.problem.is_sparse:
+            measured = self._sparse_moments([members for _, members in parts])
+        else:
+            sets = (self.pieces(members) for _, members in parts)
+            measured = moments.measure(list(sets), features, outputs, self.gram, rows)
         if len(parts) == self.cells:
             return measured
         return measured.merge(np.arange(self.cells)[:, None] == [cell for cell, _ in parts])
@@ -180,7 +194,7 @@ class FoldData:
         if not problem.fit_intercept:
             return np.zeros(problem.features)
         rows = np.concatenate(self.cell_rows)
-        sample = problem.X[rows[:: -(-len(rows) // SAMPLE_ROWS)]]
+        sample = sparse.dense(problem.X[rows[:: -(-len(rows) // SAMPLE_ROWS)]])
         return np.sort(sample, axis=0)[len(sample) // 2].astype(float)
 
     @cached_property
@@ -262,7 +276,7 @@ class FoldData:
             return root
 
         return parallel.run(
-            factor, range(self.cells), 4 * self.problem.X.size * self.problem.features
+            factor, range(self.cells), 4 * self.problem.rows * self.problem.features**2
         )
 
     def root(self, fold: int) -> Array:

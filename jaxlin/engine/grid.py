@@ -62,10 +62,13 @@ def _at_the_top(data: FoldData) -> tuple[Array, Array]:
     z = np.broadcast_to(z + problem.offsets(rows), y.shape)
     residual, curvature = family.derivative(y, z) * share, family.curvature(y, z) @ share
     centre = data.scaling.centre[-1]
-    slope = sum(
-        residual[:, part] @ (problem.X[rows[part]] - centre)
-        for part in chunks(len(rows), PIECE_VALUES // problem.features)
-    )
+    if problem.is_sparse:
+        slope = residual @ problem.X[rows] - residual.sum(1, keepdims=True) * centre
+    else:
+        slope = sum(
+            residual[:, part] @ (problem.X[rows[part]] - centre)
+            for part in chunks(len(rows), PIECE_VALUES // problem.features)
+        )
     if np.isfinite(family.max_curvature):
         return slope, family.max_curvature
     return slope, curvature.max() or (residual**2 / share).sum() / baseline.empty_model(data).null[

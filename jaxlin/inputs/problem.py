@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin import polynomial
+from jaxlin import polynomial, sparse
 from jaxlin.arrays import Array, is_traced
 from jaxlin.inputs import settings, tables, traceable
 from jaxlin.losses import FAMILIES, Family, Loss, Poisson, Squared, Targets
@@ -14,6 +14,7 @@ from jaxlin.problem import MOST_COEFFICIENTS, Problem
 MOST_EXPANDED_BYTES = 8 * 2**30
 # Columns whose sum of squares lies outside this are rescaled before anything multiplies them.
 SAFE_SQUARES = 1e-200, 1e200
+EXPAND_SPARSE = "Use scikit-learn's PolynomialFeatures, which keeps it sparse, or X.toarray()."
 
 
 class Schema(NamedTuple):
@@ -54,12 +55,12 @@ def family_of(loss: Any) -> Family:
 def expanded(X: Array, degree: int) -> Array:
     """Polynomial features, refused before they would exhaust the memory."""
     width = polynomial.width(X.shape[1], degree)
-    if degree > 1 and 8 * max(len(X), 256) * width > MOST_EXPANDED_BYTES:
+    if degree > 1 and 8 * max(X.shape[0], 256) * width > MOST_EXPANDED_BYTES:
         raise ValueError(
             f"degree={degree} turns {X.shape[1]} columns into {width:,}, past the limit of "
             f"{MOST_EXPANDED_BYTES >> 30} GiB. Lower the degree, or use fewer rows or columns."
         )
-    return polynomial.expand(X, degree)
+    return X if degree == 1 else polynomial.expand(sparse.dense(X), degree)
 
 
 def refuse_overflow(raw: tables.Table, degree: int) -> None:
@@ -151,21 +152,27 @@ def _bounds(given: Any, schema: Schema) -> np.ndarray | None:
     return np.array([lower, upper]) if np.isfinite([lower, upper]).any() else None
 
 
-def _in_range(raw: tables.Table, X: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
+def _in_range(raw: tables.Table, X: Array, degree: int) -> tuple[Array, np.ndarray]:
     """`X`, checked to be finite, over a unit per column that keeps its squares representable."""
     unit = np.ones(X.shape[1])
     if X.dtype.kind != "f":
         return X, unit
     with np.errstate(over="ignore", invalid="ignore"):
-        squares = np.einsum("ij,ij->j", X, X).astype(float)
+        if sparse.is_sparse(X):
+            squares = np.bincount(X.indices, X.data**2, X.shape[1])
+        else:
+            squares = np.einsum("ij,ij->j", X, X).astype(float)
     odd = np.flatnonzero(~((SAFE_SQUARES[0] < squares) & (squares < SAFE_SQUARES[1])))
     if len(odd):
-        largest = np.array([abs(X[:, column]).max() for column in odd], float)
+        if sparse.is_sparse(X):
+            largest = abs(X[:, odd]).max(0).toarray().ravel()
+        else:
+            largest = np.array([abs(X[:, column]).max() for column in odd], float)
         if not np.isfinite(largest).all():
             refuse_overflow(raw, degree)
         if X.dtype == np.float64 and largest.any():
             unit[odd] = np.ldexp(1.0, np.frexp(largest)[1].clip(-1000, 1000))
-            X = X / unit
+            X = sparse.over(X, unit)
     return X, unit
 
 
@@ -191,7 +198,9 @@ def problem(
         raise TypeError(
             "This needs concrete data. Only fit and sweep run under jit, vmap and grad."
         )
-    raw = tables.table(X)
+    raw = tables.any_table(X)
+    if degree > 1:
+        tables.require_dense(X, f"degree={degree}", EXPAND_SPARSE)
     rows, features = raw.values.shape
     if not rows or not features:
         raise ValueError(

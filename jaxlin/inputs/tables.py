@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 from jaxlin.arrays import Array, is_traced
+from jaxlin.inputs import sparse
+from jaxlin.sparse import is_sparse
 
 Names = tuple[Hashable, ...] | None
 
@@ -63,10 +65,8 @@ def _from_objects(values: np.ndarray, name: str, names: Names) -> np.ndarray:
 
 
 def _as_array(data: Any, name: str) -> np.ndarray:
-    if hasattr(data, "toarray"):
-        raise TypeError(
-            f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray()."
-        )
+    if is_sparse(data):
+        raise TypeError(f"{name} is a sparse matrix, but must be dense. Pass {name}.toarray().")
     if np.ma.is_masked(data):
         return np.ma.masked_array(data, dtype=object).filled(np.nan)
     try:
@@ -107,9 +107,11 @@ def _real(values: np.ndarray, name: str, names: Names = None) -> np.ndarray:
     return values.astype(float)
 
 
-def require_finite(values: np.ndarray, name: str, names: Names = None) -> None:
-    if not (finite := np.isfinite(values)).all():
+def require_finite(values: Array, name: str, names: Names = None) -> None:
+    if not (finite := np.isfinite(values.data if is_sparse(values) else values)).all():
         index = tuple(map(int, np.unravel_index(finite.argmin(), values.shape)))
+        if is_sparse(values):
+            index = sparse.place(values, finite.argmin())
         kind = "a missing value (NaN)" if np.isnan(values[index]) else "an infinite value"
         raise ValueError(f"{_place(name, index, names)} holds {kind}. Drop or impute such rows.")
 
@@ -129,13 +131,23 @@ def table(X: Any, name: str = "X") -> Table:
     return Table(values, names)
 
 
+def require_dense(X: Any, what: str, remedy: str = "Pass X.toarray().") -> None:
+    if is_sparse(X):
+        raise TypeError(f"{what} does not take a sparse X. {remedy}")
+
+
+def any_table(X: Any, name: str = "X") -> Table:
+    """`table`, for callers that also take sparse matrices."""
+    return Table(sparse.canonical(X, name), None) if is_sparse(X) else table(X, name)
+
+
 def matching_table(X: Any, names: Names, features: int, name: str = "X") -> Array:
     """New rows for a fitted model, with DataFrame columns matched by name."""
     if names is not None and hasattr(X, "columns") and tuple(X.columns) != names:
         if missing := [label for label in names if label not in set(X.columns)]:
             raise ValueError(f"{name} lacks the columns {listing(missing)}, which the fit used.")
         X = X[list(names)]
-    values = table(X, name).values
+    values = any_table(X, name).values
     if values.shape[1] != features:
         hint = " For a single row, pass [row]." if np.ndim(X) == 1 else ""
         raise ValueError(

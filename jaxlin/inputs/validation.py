@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxlin.folds import Fold
-from jaxlin.inputs import cv, settings, tables
+from jaxlin.inputs import cv, settings, sparse, tables
 from jaxlin.inputs.problem import Schema, expanded, quantities
 from jaxlin.problem import Problem
+from jaxlin.sparse import dense, over
 
 
 def is_fraction(validation: Any) -> bool:
@@ -20,17 +21,17 @@ def rows_like(
 ) -> Problem:
     """Other rows, read as those of `problem` were."""
     values = tables.matching_table(X, schema.names, schema.features, f"{name} X")
-    if not len(values):
+    if not (rows := values.shape[0]):
         raise ValueError(f"{name} X has no rows.")
     tables.require_finite(values, f"{name} X", schema.names)
     if schema.classes is None:
         if schema.targets and hasattr(y, "columns") and set(y.columns) == set(schema.targets):
             y = y[list(schema.targets)]
-        target = quantities(problem.family, y, f"{name} y", len(values), X)
+        target = quantities(problem.family, y, f"{name} y", rows, X)
         if target.shape[1:] != problem.y.shape[1:]:
             raise ValueError(f"{name} y must have {problem.outputs} columns, as y has.")
     else:
-        found, codes = tables.distinct(tables.vector(y, f"{name} y", len(values), X), f"{name} y")
+        found, codes = tables.distinct(tables.vector(y, f"{name} y", rows, X), f"{name} y")
         target = tables.recode(found, schema.classes, f"{name} y")[codes].astype(float)
     if (offset is None) != (problem.offset is None):
         raise ValueError(
@@ -38,8 +39,8 @@ def rows_like(
             "validation=(X, y, offset)."
         )
     if offset is not None:
-        offset = tables.real_vector(offset, f"{name} offset", len(values), X)
-    values = expanded(values, schema.degree) / problem.unit
+        offset = tables.real_vector(offset, f"{name} offset", rows, X)
+    values = over(expanded(values, schema.degree), problem.unit)
     return replace(problem, X=values, y=target, weight=None, offset=offset)
 
 
@@ -50,8 +51,8 @@ def append(problem: Problem, schema: Schema, validation: Any) -> Problem:
     more = rows_like(problem, schema, validation[0], validation[1], "validation", *validation[2:])
     weight = None if problem.weight is None else np.r_[problem.weight, np.ones(more.rows)]
     offset = None if problem.offset is None else np.r_[problem.offset, more.offset]
-    X, y = np.r_[problem.X, more.X], np.r_[problem.y, more.y]
-    return replace(problem, X=X, y=y, weight=weight, offset=offset)
+    X = sparse.stacked(problem.X, more.X) if problem.is_sparse else np.r_[problem.X, dense(more.X)]
+    return replace(problem, X=X, y=np.r_[problem.y, more.y], weight=weight, offset=offset)
 
 
 def watching(folds: list[Fold], rows: int, total: int) -> list[Fold]:
