@@ -47,6 +47,11 @@ def california(folder: Path) -> Table:
     return X.to_numpy(float), table.median_house_value.to_numpy(float)
 
 
+def khan(folder: Path) -> Table:
+    X, y = (pd.read_csv(folder / "islr" / f"Khan_{part}train.csv") for part in "xy")
+    return X.to_numpy(float), y.to_numpy(int)[:, 0] - 1
+
+
 def spam(folder: Path) -> Table:
     table = np.loadtxt(folder / "esl" / "spam.data")
     return table[:, :-1].copy(), table[:, -1].astype(int)

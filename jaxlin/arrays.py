@@ -50,11 +50,16 @@ def precision_of(*trees: Any) -> AbstractContextManager[None]:
     return nullcontext() if is_traced(trees) else float64()
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def matmul(left: Array, right: Array) -> Array:
     """A full-precision product: a GPU rounds float32 operands to 10 bits unless told not to."""
     if namespace(left, right) is np:
         return left @ right
-    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+    # A CPU never rounds, and asking makes its matrix-vector products 8 times slower (JAX 0.12).
+    return jnp.matmul(left, right, precision="default" if on_cpu() else "highest")
 
 
 def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
@@ -63,6 +68,12 @@ def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     buffer = np.zeros(size + 8)
     start = -buffer.ctypes.data % 64 // 8
     return buffer[start : start + size].reshape(shape)
+
+
+def bucket(count: int) -> int:
+    """Rounded up to four significant bits, so that similar sizes share compiled code."""
+    grain = 1 << max(count.bit_length() - 4, 0)
+    return -(-count // grain) * grain
 
 
 def each_chunk(count: int, size: int) -> Iterator[slice]:

@@ -11,16 +11,21 @@ from jaxlin.engine.least_squares import LeastSquares
 from jaxlin.engine.matrix_free import MatrixFree
 from jaxlin.engine.outputs import EachOutput
 from jaxlin.engine.targets import ManyTargets
+from jaxlin.engine.wide import Wide
 from jaxlin.losses import OneVsAll, Squared, Targets
 
-Solver = LeastSquares | Glm | EachOutput | ManyTargets
+Solver = LeastSquares | Glm | EachOutput | ManyTargets | Wide | MatrixFree
 
 
 def solver_for(data: FoldData, alphas: int) -> Solver:
     """A solver for paths of that many alphas."""
-    squared = isinstance(data.problem.family, Squared)
-    if not data.problem.is_narrow or (data.problem.is_sparse and not squared):
-        return MatrixFree(data, alphas)
+    problem = data.problem
+    if problem.is_narrow and (isinstance(problem.family, Squared) or not problem.is_sparse):
+        return _narrow_solver(data, alphas)
+    return MatrixFree(data, alphas) if problem.is_sparse else Wide(_narrow_solver, data, alphas)
+
+
+def _narrow_solver(data: FoldData, alphas: int) -> Solver:
     if isinstance(data.problem.family, OneVsAll):
         return EachOutput(Glm, data, alphas)
     if isinstance(data.problem.family, Targets):

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin.arrays import Array
+from jaxlin.arrays import Array, on_cpu
 
 
 def where(mask: Array, chosen: Any, other: Any) -> Any:
@@ -24,6 +24,6 @@ def each_matrix(function: Callable[..., Any], *arguments: Array) -> Any:
     On a CPU, a batched LAPACK call waits for XLA's thread pool from inside that pool, so a few
     such calls at once deadlock (jaxlib 0.10). A loop over single matrices cannot.
     """
-    if jax.default_backend() != "cpu" or len(arguments[0]) == 1:
+    if not on_cpu() or len(arguments[0]) == 1:
         return jax.vmap(function)(*arguments)
     return jax.lax.map(lambda one: function(*one), arguments)
