@@ -1,5 +1,7 @@
 """A slow, plain NumPy solver that shares nothing with jaxlin. It checks the tests too."""
 
+from functools import cached_property, partial
+
 import numpy as np
 
 
@@ -51,8 +53,6 @@ class Reference:
         self.y = np.eye(int(max(y)) + 1)[y] if loss == "softmax" else np.asarray(y, float)[:, None]
         mean = self.share @ self.y
         if loss == "squared":
-            both = np.column_stack([self.design, self.y]) * np.sqrt(self.share)[:, None]
-            self.factor = np.linalg.qr(np.vstack([both, np.zeros((both.shape[1],) * 2)]), mode="r")
             self.null = self.share @ (self.y[:, 0] - mean * fit_intercept) ** 2 / 2
         elif loss == "poisson":
             y = self.y[:, 0]
@@ -61,6 +61,11 @@ class Reference:
             shares = mean if loss == "softmax" else np.r_[mean, 1 - mean]
             entropy = -shares @ np.log(shares + 1e-300)
             self.null = entropy if fit_intercept else np.log(len(shares))
+
+    @cached_property
+    def factor(self):
+        both = np.column_stack([self.design, self.y]) * np.sqrt(self.share)[:, None]
+        return np.linalg.qr(np.vstack([both, np.zeros((both.shape[1],) * 2)]), mode="r")
 
     def _logits(self, theta):
         z = self.design @ theta.T
@@ -116,6 +121,15 @@ class Reference:
                 break
         return theta
 
+    def pull(self, coef, intercept):
+        """Each column's largest gradient, over its L1 cost."""
+        coef = np.atleast_2d(coef)
+        z = self._logits(np.column_stack([coef * self.scale, intercept + coef @ self.centre]))
+        if self.loss != "squared":
+            z = np.exp(z - (self.loss != "poisson") * np.logaddexp.reduce(z, axis=1)[:, None])
+        gradient = (z[:, : len(coef)] - self.y).T * self.share @ self.design
+        return abs(gradient).max(0)[:-1] / self.cost[:-1]
+
     def excess(self, coef, intercept, alpha=0.0, l1_ratio=0.0):
         """How far the objective can still fall, relative to the model with no features."""
         coef = np.atleast_2d(coef)
@@ -130,11 +144,27 @@ def worst_excess(result, X, y, ids, loss="squared", l1_ratio=0.0, weight=None, e
     worst = 0.0
     for fold in range(ids.max() + 2):
         rows = ids != fold
-        reference = Reference(
-            X[rows], y[rows], loss, None if weight is None else weight[rows], **options
+        on = partial(
+            Reference,
+            y=y[rows],
+            loss=loss,
+            weight=None if weight is None else weight[rows],
+            **options,
         )
-        models = result.models if rows.all() else result.fold_models[:, fold]
+        whole, models = on(X[rows]), result.models if rows.all() else result.fold_models[:, fold]
         for index in range(fold % every, len(models), every):
-            lane = models.coef[index], models.intercept[index], result.axes["alpha"][index]
-            worst = np.maximum(worst, reference.excess(*lane, l1_ratio))
+            coef, intercept, alpha = (
+                models.coef[index],
+                models.intercept[index],
+                result.axes["alpha"][index],
+            )
+            reference = whole
+            if l1_ratio and X.shape[1] > 2 * len(X):
+                # A column that pulls less than nine tenths of its penalty is far from mattering.
+                pull = whole.pull(coef, intercept)
+                near = (pull >= min(0.9 * alpha * l1_ratio, pull.max())) | np.atleast_2d(coef).any(
+                    0
+                )
+                reference, coef = on(X[rows][:, near]), coef[..., near]
+            worst = np.maximum(worst, reference.excess(coef, intercept, alpha, l1_ratio))
     return float(worst)

@@ -36,6 +36,8 @@ def path(table, folds, alpha="auto", loss="squared", l1_ratio=0.0, standardize=F
     others = {"scikit-learn": timed(peers.scikit_learn), "glmnet": timed(peers.glmnet)}
     if loss == "poisson":
         del others["scikit-learn"]  # it has no Poisson path
+    if loss == "softmax" and l1_ratio:
+        del others["scikit-learn"]  # its only solver for this, saga, takes minutes
     return Workload(call, error, others)
 
 
@@ -131,6 +133,8 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
         "lasso, tall": lambda: path(synthetic(50_000, 200), 10, l1_ratio=1),
         "lasso, small": lambda: path(synthetic(500, 20), 10, l1_ratio=1),
         "lasso, square": lambda: path(synthetic(2000, 500), 5, l1_ratio=1),
+        "lasso, wide": lambda: path(synthetic(200, 10_000), 5, l1_ratio=1),
+        "elastic net, wide": lambda: path(synthetic(200, 10_000), 5, l1_ratio=0.5),
         "ridge": lambda: path(synthetic(20_000, 500), 10),
         "logistic, L2": lambda: path(synthetic(20_000, 100, "logistic"), 5, l2, "logistic"),
         "logistic, L1": lambda: path(synthetic(20_000, 100, "logistic"), 5, l1, "logistic", 1),
@@ -167,6 +171,9 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
             for name in ("hitters", "california"):
                 load = partial(getattr(datasets, name), data)
                 rows[f"real, {name} lasso, degree {degree}"] = real(load, l1_ratio=1, degree=degree)
+        rows["real, Khan softmax L1"] = real(
+            partial(datasets.khan, data), loss="softmax", l1_ratio=1
+        )
         rows["real, spam L1"] = real(partial(datasets.spam, data), loss="logistic", l1_ratio=1)
         rows["real, spam L2"] = real(partial(datasets.spam, data), loss="logistic")
     return rows

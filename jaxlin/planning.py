@@ -12,6 +12,7 @@ from jaxlin import inputs
 from jaxlin.arrays import is_traced
 from jaxlin.descent import GradientDescent
 from jaxlin.engine.grid import POINTS
+from jaxlin.engine.row_space import has_row_space
 from jaxlin.folds import ALL_ROWS, Fold
 from jaxlin.inputs import settings
 from jaxlin.inputs.problem import Schema
@@ -87,7 +88,19 @@ def _shortcut(cv: Any, problem: Problem, axes: dict[str, Axis], needs_refits: bo
     equal = problem.weight is None or np.ptp(problem.weight) == 0
     smooth = problem.bounds is None and not _has_l1(axes)
     ridge = isinstance(problem.family, Squared) and smooth and not problem.standardize
+    if not problem.is_narrow:
+        if cv == "alo" and not _is_all_l1(axes):
+            raise ValueError(
+                'With many more features than rows, cv="alo" needs an L1 penalty at every point. '
+                'Use cv="loo" or a number of folds.'
+            )
+        ridge &= has_row_space(problem)
     return cv if cv == "alo" or (cv == "loo" and ridge and equal and not needs_refits) else None
+
+
+def _is_all_l1(axes: dict[str, Axis]) -> bool:
+    alphas = axes["alpha"].values
+    return all(axes["l1_ratio"].values) and (alphas is None or all(alphas))
 
 
 def _has_l1(axes: dict[str, Axis]) -> bool:

@@ -171,6 +171,7 @@ class Study:
         ):
             data = self._data(degree, 0)[0]
             if self.shortcut == "loo":
+                data = data if data.problem.is_narrow else self._solver(degree, 0).row_span()
                 parts.append(leave_one_out.ridge(data, penalties.ridge))
             else:
                 lanes = path.take((0, points))

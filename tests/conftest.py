@@ -7,6 +7,8 @@ import pytest
 # Compiling is most of the suite's time, and this cuts it to a third. Set XLA_FLAGS= to test the
 # optimised code. The notebooks, and CI's acceptance run, always do.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The workers occupy the cores already, and BLAS threads that wait for each other crawl.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 _compiled = []
 jax.monitoring.register_event_duration_secs_listener(

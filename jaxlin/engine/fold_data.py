@@ -96,9 +96,10 @@ class FoldData:
             view.problem = replace(
                 problem, y=1.0 * (problem.y == index), family=Logistic(), outputs=1
             )
-            blocks, centre, scale = self.blocks(standard=True)
-            blocks = blocks._replace(y=np.asarray(blocks.y)[:, index, None].copy())
-            view._blocks = {True: (blocks, centre, scale)}
+            if problem.is_narrow:
+                blocks, centre, scale = self.blocks(standard=True)
+                blocks = blocks._replace(y=np.asarray(blocks.y)[:, index, None].copy())
+                view._blocks = {True: (blocks, centre, scale)}
         else:
             view.problem = replace(problem, y=problem.y[:, index], family=Squared(), outputs=1)
         view.root = lambda fold: self.root(fold)[:, columns]  # type: ignore[method-assign]

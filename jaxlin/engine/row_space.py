@@ -10,11 +10,20 @@ from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, bucket
 from jaxlin.engine.lanes import Accuracy, Lanes
 from jaxlin.engine.wide_fold import WideFold
+from jaxlin.problem import MOST_COEFFICIENTS, Problem
 from jaxlin.solvers.newton import SAFETY
 from jaxlin.status import Status
 
 # The rows' inner products square the condition. Past this, the rows are factorised instead.
 MOST_KERNEL_CONDITION = 1e6
+
+
+def has_row_space(problem: Problem) -> bool:
+    """Whether the reduction applies, and leaves a problem that is cheap to factorise."""
+    width = problem.rows + np.count_nonzero(problem.penalty_factor == 0)
+    order = width * (problem.outputs if problem.family.shift_invariant else 1)
+    small = order <= MOST_COEFFICIENTS / 2 and width < problem.features
+    return bool(small) and problem.bounds is None and not problem.is_sparse
 
 
 class RowSpan:
@@ -61,10 +70,10 @@ class RowSpan:
         order = np.argsort(-self.stretch, kind="stable")
         columns = self._rows(slice(None)).T[order]
         basis, upper = np.linalg.qr(columns)
-        left, singular, right = np.linalg.svd(upper)
-        kept = singular > EPS * (16 + len(singular) / 2) * singular[0]
-        self.basis = basis[np.argsort(order)] @ left[:, kept]
-        return right[kept].T * singular[kept]
+        left, singular, _ = np.linalg.svd(upper)
+        basis = basis @ left[:, singular > EPS * (16 + len(singular) / 2) * singular[0]]
+        self.basis = basis[np.argsort(order)]
+        return columns.T @ basis
 
     def solve(
         self, solver_for: Callable[..., Any], alpha: Array, accuracy: Accuracy, into: Lanes

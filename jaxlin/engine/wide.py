@@ -13,11 +13,11 @@ from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import Accuracy, Lanes, join
 from jaxlin.engine.matrix_free import MatrixFree
 from jaxlin.engine.outputs import EachOutput
-from jaxlin.engine.row_space import RowSpan
+from jaxlin.engine.row_space import RowSpan, has_row_space
 from jaxlin.engine.wide_fold import WideFold
 from jaxlin.engine.working_sets import Outgrown, WorkingSets
 from jaxlin.losses import Squared
-from jaxlin.problem import MOST_COEFFICIENTS, NEVER_WIDE
+from jaxlin.problem import NEVER_WIDE
 from jaxlin.status import Status
 
 
@@ -60,14 +60,6 @@ class Wide:
             baseline.unpenalised(self.data, self.narrow_solver).status == Status.CONVERGED
         ).all()
 
-    def _has_row_space(self) -> bool:
-        problem = self.data.problem
-        width = problem.rows + (problem.penalty_factor == 0).sum()
-        order = width * (problem.outputs if problem.family.shift_invariant else 1)
-        return (
-            problem.bounds is None and order <= MOST_COEFFICIENTS / 2 and width < problem.features
-        )
-
     def _solve(
         self,
         folds: range,
@@ -78,8 +70,10 @@ class Wide:
         start: Lanes | None = None,
     ) -> Lanes:
         """The first lanes have an L1 part and the rest none."""
-        kinked, lanes = np.count_nonzero(alpha * l1_ratio), self._blank(len(folds), len(alpha))
-        if (kinked and not self._can_pivot) or (kinked < len(alpha) and not self._has_row_space()):
+        kinked, lanes = int((alpha * l1_ratio > 0).sum()), self._blank(len(folds), len(alpha))
+        if (kinked and not self._can_pivot) or (
+            kinked < len(alpha) and not has_row_space(self.data.problem)
+        ):
             raise Outgrown
 
         def solve(position: int) -> None:
@@ -94,6 +88,10 @@ class Wide:
 
         parallel.run(solve, range(len(folds)), np.inf)
         return lanes
+
+    def row_span(self) -> FoldData:
+        """The last fold as a narrow problem, with the same ridge fits on any of its rows."""
+        return RowSpan(WideFold(self.data, -1, self.weights, self.empty)).data
 
     def _apart(self, l1_ratio: float) -> EachOutput | None:
         """Outputs that are not coupled have their own working sets."""

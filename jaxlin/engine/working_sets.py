@@ -102,7 +102,7 @@ class WorkingSets:
         table, start = self._table(index), self.coef[:, np.append(index, -1)]
         if problem.family.shift_invariant:
             start -= start[-1] * np.append(self.free[index], True)
-        count = np.count_nonzero(alpha[:BLOCK_ALPHAS] >= BLOCK_SPAN * alpha[0])
+        count = int((alpha[:BLOCK_ALPHAS] >= BLOCK_SPAN * alpha[0]).sum())
         aim = min(AIM * accuracy.tol / newton.SAFETY, POLISHED if accuracy.polish else 1)
         found = pivoting.solve(
             problem.family, table, start.ravel(), padded(alpha, BLOCK_ALPHAS), count,

@@ -186,7 +186,7 @@ def solve(
         member, used, _, coef, values = state[:5]
         z = _scores(table, member, coef, values) + table.offset
         second, output, alpha = _second(family, table, z), member // width, alphas[state.lane]
-        hessian = sum(
+        hessian: Array = sum(
             matmul(values * (output == index)[:, None], (values * row[output]).T)
             for index, row in enumerate(second)
         )
