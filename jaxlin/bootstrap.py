@@ -46,7 +46,7 @@ def _refit(study: Study, seed: int, advance: Callable[[float], None]) -> Lanes:
     resamples = len(study.folds)
     size = chunk_size(study.problem, resamples)
     parts = [np.arange(resamples)[part] for part in chunks(resamples, size)]
-    if study.descent is not None:
+    if study.descent is not None or not (study.problem.is_plain and study.problem.is_narrow):
         studies = (replace(study, folds=_drawn(study, seed, part), _latest={}) for part in parts)
         return join([evaluate(one, [], advance).lanes for one in studies], 0)
     refits = Refits(

@@ -28,16 +28,17 @@ class CrossValidation(NamedTuple):
 
 def _as_predictor(model: Any, X: Any, classes: np.ndarray | None, by_labels: bool) -> Array:
     """Any model's answers, as the z (1, outputs, rows) of a model that would give the same."""
+    count = tables.row_count(X)
     if classes is None:
         return np.atleast_2d(
-            quantities(Squared(), model.predict(X), "the prediction", len(X), None).T
+            quantities(Squared(), model.predict(X), "the prediction", count, None).T
         )[None]
-    proba = np.zeros((len(classes), len(X)))
+    proba = np.zeros((len(classes), count))
     if by_labels:
         found, codes = tables.distinct(
-            tables.vector(model.predict(X), "the prediction", len(X)), "y"
+            tables.vector(model.predict(X), "the prediction", count), "y"
         )
-        proba[tables.recode(found, classes, "the prediction")[codes], np.arange(len(X))] = 1
+        proba[tables.recode(found, classes, "the prediction")[codes], np.arange(count)] = 1
     else:
         proba[tables.recode(np.asarray(classes_of(model)), classes, "the model")] = np.transpose(
             model.predict_proba(X)
@@ -64,18 +65,17 @@ def cross_validate(
     >>> float(jl.cross_validate(jl.fit, X, 2 * X + 1, scoring="r2").mean_score.round(9))
     1.0
     """
-    targets = math.prod(tables.shape_of(y, "y")[1:])
-    labels = tables.vector(y, "y", len(X), X) if targets == 1 else np.zeros(len(X))
+    tables.require_in_memory(X, "cross_validate")
+    count, targets = tables.row_count(X), math.prod(tables.shape_of(y, "y")[1:])
+    labels = tables.vector(y, "y", count, X) if targets == 1 else np.zeros(count)
     classifies = scorers.wants_classes(scoring)
     stratify = labels.dtype.kind != "f" if classifies is None else classifies
     strata = tables.distinct(labels, "y")[1] if stratify else None
-    group_codes = inputs.cv.group_codes(groups, len(X), X)
-    folds = inputs.cv.resolve(
-        cv, X, y, len(X), strata, group_codes, settings.count(seed, "seed", 0)
-    )
+    group_codes = inputs.cv.group_codes(groups, count, X)
+    folds = inputs.cv.resolve(cv, X, y, count, strata, group_codes, settings.count(seed, "seed", 0))
     if not folds or (isinstance(cv, str) and cv == "alo"):
         raise ValueError(f"cross_validate refits on real folds, so it cannot take cv={cv!r}.")
-    trains = (fold.training_rows(len(X)) for fold in folds)
+    trains = (fold.training_rows(count) for fold in folds)
     models = [fit_fn(tables.take(X, rows), tables.take(y, rows)) for rows in trains]
     chosen = [model.best_model() if isinstance(model, Sweep) else model for model in models]
 
@@ -86,7 +86,7 @@ def cross_validate(
         family = Squared() if targets == 1 else Targets()
         classes, problem = (
             None,
-            Problem.of_targets(quantities(family, y, "y", len(X), X), family, targets),
+            Problem.of_targets(quantities(family, y, "y", count, X), family, targets),
         )
     with float64():
         metrics = scorers.resolve(scoring, problem.family, classes, targets * (targets > 1))

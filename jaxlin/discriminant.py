@@ -15,6 +15,7 @@ from jaxlin.inputs.problem import Schema
 from jaxlin.losses import Logistic, Squared
 from jaxlin.model import Model
 from jaxlin.predictor import Predictor
+from jaxlin.sparse import dense
 from jaxlin.status import Status
 
 # Below this eigenvalue, a correlation matrix is singular to the accuracy of its sums.
@@ -34,13 +35,15 @@ class QuadraticModel(Predictor):
     def _predictor(self, X: Any) -> Array:
         rows = tables.matching_table(X, self.schema.names, self.schema.features)
         traced = is_traced(rows, self)
+        if traced:
+            tables.require_plain(rows, "A traced model")
         means, whitening, intercept = (
             part if traced else np.asarray(part, float)
             for part in (self.means, self.whitening, self.intercept)
         )
 
         def score(rows: Array) -> Array:
-            white = matmul(rows - means[:, None], whitening)
+            white = matmul(dense(rows) - means[:, None], whitening)
             z = intercept[:, None] - namespace(white).einsum("krf,krf->kr", white, white) / 2
             return z if len(z) > 2 else z[1:] - z[:1]
 

@@ -10,6 +10,8 @@ from jaxlin import parallel, scoring
 from jaxlin.arrays import Array
 from jaxlin.engine.lanes import Lanes
 from jaxlin.folds import Fold
+from jaxlin.mapped import is_mapped
+from jaxlin.problem import Problem
 from jaxlin.scorers import Scorer, resolve
 from jaxlin.status import Status
 from jaxlin.study import Study
@@ -39,20 +41,35 @@ def _stored(kept: Lanes | None, lanes: Lanes, start: int, folds: int) -> Lanes:
     return kept
 
 
+def _from_file(
+    problem: Problem, scorers: list[Scorer], items: list[tuple[Fold, Lanes]]
+) -> list[Array]:
+    """Each fold's held-out z if scoring must read a mapped X, or else None for each."""
+    by_loss = all(one.from_loss for one in scorers)
+    if not is_mapped(problem.X) or (
+        by_loss and not any(np.isnan(lanes.known_loss[:, 0]).any() for _, lanes in items)
+    ):
+        return [None] * len(items)
+    models = [(fold.test, lanes.coef, lanes.intercept) for fold, lanes in items]
+    return scoring.in_one_pass(problem, models) if models else []
+
+
 def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], None]) -> Evaluation:
     problem = study.problem
     kept: Any = None
     start = 0
     scores: list[tuple[Array, Array]] = []
 
-    def score(item: tuple[Fold, Lanes]) -> tuple[Array, Array]:
-        fold, lanes = item
+    def score(item: tuple[tuple[Fold, Lanes], Array]) -> tuple[Array, Array]:
+        (fold, lanes), z = item
 
-        def on(rows: Array, scorers: list[Scorer], loss: Array) -> Array:
-            values = scoring.score_models(problem, scorers, rows, lanes.coef, lanes.intercept, loss)
+        def on(rows: Array, scorers: list[Scorer], loss: Array, z: Array = None) -> Array:
+            values = scoring.score_models(
+                problem, scorers, rows, lanes.coef, lanes.intercept, loss, z
+            )
             return np.where(lanes.status == Status.DIVERGED, np.nan, values)
 
-        held_out = on(fold.test, scorers, lanes.known_loss[:, 0])
+        held_out = on(fold.test, scorers, lanes.known_loss[:, 0], z)
         if not study.scores_training:
             return held_out, None
         return held_out, on(fold.training_rows(problem.rows), scorers[:1], lanes.known_loss[:, 1])[
@@ -70,7 +87,8 @@ def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], Non
             if study.scores_training
             else sum(len(fold.test) for fold, _ in items)
         )
-        scores += parallel.run(score, items, (not known) * rows * lanes.coef[0].size * 2)
+        tasks = list(zip(items, _from_file(problem, scorers, items), strict=True))
+        scores += parallel.run(score, tasks, (not known) * rows * lanes.coef[0].size * 2)
     lanes = kept
     if study.shortcut is not None:
         z = study.left_out(lanes, advance)

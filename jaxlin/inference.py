@@ -13,6 +13,7 @@ from jaxlin.inputs import settings, tables
 from jaxlin.losses import Loss, OneVsAll, Softmax, Squared
 from jaxlin.model import Model
 from jaxlin.problem import Problem
+from jaxlin.sparse import dense
 from jaxlin.status import Status
 
 # The power of `1 - leverage` that divides a row's squared score.
@@ -108,7 +109,7 @@ class _Design:
         self.centre = np.zeros(len(self.unit))
         if self.first:
             # Any typical value will do, as the column of ones finishes the centring.
-            sample = problem.X[self.rows[:: len(self.rows) // 32 + 1]]
+            sample = dense(problem.X[self.rows[:: len(self.rows) // 32 + 1]])
             self.centre[1:] = np.sort(sample, 0)[len(sample) // 2]
         self.coef = self.estimate * self.unit  # (equations, terms)
         self.coef[:, 0] += self.coef @ self.centre
@@ -119,7 +120,7 @@ class _Design:
         for part in each_chunk(len(self.rows), size):
             rows = self.rows[part]
             design = np.ones((len(rows), len(self.unit)), order="F")
-            design[:, self.first :] = problem.X[rows]
+            design[:, self.first :] = dense(problem.X[rows])
             design -= self.centre
             y, z = problem.encoded(rows), self.coef @ design.T
             if isinstance(family, Softmax):
@@ -234,16 +235,16 @@ def _read(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -> tupl
     schema = model.schema
     table = tables.matching_table(X, schema.names, schema.features)
     problem, found = inputs.problem.problem(
-        table, tables.vector(y, "y", len(table), X), loss=schema.loss, degree=schema.degree,
+        table, tables.vector(y, "y", table.shape[0], X), loss=schema.loss, degree=schema.degree,
         fit_intercept=schema.fit_intercept,
-        offset=None if offset is None else tables.vector(offset, "offset", len(table), X),
+        offset=None if offset is None else tables.vector(offset, "offset", table.shape[0], X),
     )  # fmt: skip
     if found.labels != schema.labels:
         raise ValueError(
             f"y holds the classes {tables.listing(found.labels)}, but the model was fitted on "
             f"{tables.listing(schema.labels)}. Pass the y of the fit."
         )
-    weight = tables.weights(sample_weight, len(table), X, rescale=False)
+    weight = tables.weights(sample_weight, table.shape[0], X, rescale=False)
     if weight is None:
         return problem, 1.0
     return replace(problem, weight=weight / weight.max()), weight.max()

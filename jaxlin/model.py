@@ -90,7 +90,7 @@ class Model(Predictor):
             return matmul(coef, expanded(rows, schema.degree).T) + intercept
 
         if is_traced(rows, coef, intercept):
-            tables.require_dense(rows, "A traced model")
+            tables.require_plain(rows, "A traced model")
             z = score(jnp.asarray(rows))
         elif is_sparse(rows) and schema.degree == 1:
             tables.require_finite(rows, "X")

@@ -29,6 +29,11 @@ class Moments(NamedTuple):
     def mean(self) -> Array:
         return self.anchor + self.offset
 
+    @property
+    def row_cost(self) -> float:
+        """The multiply-adds of measuring one row."""
+        return self.anchor.shape[1] * (self.product.shape[1] / 2 + 20)
+
     def merge(self, counts: Array, kept: int | None = None) -> "Moments":
         """The moments of unions; `counts` (unions, sets) says how often each set is in each.
 
@@ -56,9 +61,10 @@ class Moments(NamedTuple):
         return Moments(weight, anchor, offset + shift, square, product)
 
 
-def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
+def add(pieces: Iterable[Piece], into: Moments, index: int) -> None:
+    """More rows for one set, which holds sums until `finish`."""
     _, anchor, offset, square, product = (part[index] for part in into)
-    (kept, features), total = product.shape, 0.0
+    (kept, features), total = product.shape, into.weight[index]
     gram = kept == len(anchor)
     for rows, weight in pieces:
         parallel.checkpoint()
@@ -78,10 +84,15 @@ def _measure(pieces: Iterable[Piece], into: Moments, index: int) -> None:
             product[:features] += X.T @ X  # one operand, so that BLAS uses the symmetry
         rest = y if gram else rows
         square[-rest.shape[1] :] += np.einsum("ij,ij->j", rest, rest)
+    into.weight[index] = total
+
+
+def finish(into: Moments, index: int) -> None:
+    total, anchor, offset, square, product = (part[index] for part in into)
+    kept, features = product.shape
     if total:
-        if gram:
+        if kept == len(anchor):
             square[:features] = product.diagonal()
-        into.weight[index] = total
         offset /= total
         square[:] = np.maximum(square / total - offset**2, 0)
         product /= total
@@ -99,6 +110,10 @@ def measure(
 ) -> Moments:
     """The moments of each set, read once in pieces. `rows` counts them all."""
     moments = zeros(len(sets), features, outputs, gram)
-    work = rows * (features + outputs) * (moments.product.shape[1] / 2 + 20)
-    parallel.run(lambda index: _measure(sets[index], moments, index), range(len(sets)), work)
+
+    def one(index: int) -> None:
+        add(sets[index], moments, index)
+        finish(moments, index)
+
+    parallel.run(one, range(len(sets)), rows * moments.row_cost)
     return moments

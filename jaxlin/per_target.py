@@ -55,7 +55,7 @@ def _summary(study: Study, scorer: Scorer, found: Evaluation) -> tuple[Array, Ar
     weight = np.array([problem.weights(rows).sum() for rows in tests])
 
     work = lanes.coef[0].size * problem.rows
-    if scorer.from_loss and not study.shortcut:
+    if scorer.from_loss and not study.shortcut and problem.is_plain:
         folds = list(zip(tests, lanes.coef, lanes.intercept, strict=False))
         losses = parallel.run(lambda fold: _mean_loss(problem, *fold), folds, work)
         return selection.summarize(scorer.from_loss(np.stack(losses, -1)), weight)

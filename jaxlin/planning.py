@@ -17,6 +17,7 @@ from jaxlin.folds import ALL_ROWS, Fold
 from jaxlin.inputs import settings
 from jaxlin.inputs.problem import Schema
 from jaxlin.inputs.settings import Axis
+from jaxlin.inputs.tables import Table
 from jaxlin.losses import Squared
 from jaxlin.problem import Problem
 from jaxlin.study import Study
@@ -85,6 +86,10 @@ def _shortcut(cv: Any, problem: Problem, axes: dict[str, Axis], needs_refits: bo
             'cv="alo" has no fold models, so it cannot serve gradient descent, groups, validation, '
             'training scores or refits. Use cv="loo" or a number of folds.'
         )
+    if problem.is_sparse and not problem.is_narrow:
+        if cv == "alo":
+            raise ValueError('cv="alo" does not take a wide sparse X. Use a number of folds.')
+        return None
     equal = problem.weight is None or np.ptp(problem.weight) == 0
     smooth = problem.bounds is None and not _has_l1(axes)
     ridge = isinstance(problem.family, Squared) and smooth and not problem.standardize
@@ -101,6 +106,16 @@ def _shortcut(cv: Any, problem: Problem, axes: dict[str, Axis], needs_refits: bo
 def _is_all_l1(axes: dict[str, Axis]) -> bool:
     alphas = axes["alpha"].values
     return all(axes["l1_ratio"].values) and (alphas is None or all(alphas))
+
+
+def _require_descendable(problem: Problem, batch_sizes: Axis) -> None:
+    """Descent holds its rows dense, unless it steps on moments."""
+    on_moments = problem.family == Squared() and problem.is_narrow and not any(batch_sizes.values)
+    if problem.is_sparse and not on_moments:
+        raise TypeError(
+            "GradientDescent takes a sparse X only for the squared loss of one target, with no "
+            "batch_size, on data that is not wide. Use solver=None, or pass X.toarray()."
+        )
 
 
 def _has_l1(axes: dict[str, Axis]) -> bool:
@@ -155,15 +170,22 @@ def plan(
     }
     for name in data_options:
         settings.choice(name, "argument", DATA_OPTIONS)
+    if traced:
+        inputs.tables.require_plain(X, "A call under jit, vmap or grad")
+    # The exact solvers start from the moments, which show a bad value at no further cost.
+    others = solver, validation, refits, data_options.get("sample_weight")
+    by_moments = not traced and axes["degree"].values == [1] and all(one is None for one in others)
     problem, schema = inputs.problem.problem(
         X,
         y,
         squares="coefficients" if traced else None,
         degree=max(axes["degree"].values),
+        reads=not by_moments,
         **data_options,
     )
     if solver is not None:
         axes |= inputs.descent.axes(solver, problem)
+        _require_descendable(problem, axes["batch_size"])
     swept = {name: axis.labels for name, axis in axes.items() if axis.labels is not None}
     if swept and not sweeping:
         raise TypeError(
@@ -200,6 +222,7 @@ def plan(
         )
         if descent.init is not None and len(axes["degree"].values) > 1:
             raise ValueError("init fits one degree only. Sweep the degrees from zeros.")
+    in_range = partial(inputs.ranges.in_range, problem, Table(problem.X, schema.names), 1)
     return Study(
         problem=problem,
         schema=schema,
@@ -214,4 +237,5 @@ def plan(
         given_rows=given_rows,
         scores_training=scores_training,
         shortcut=shortcut,
+        in_range=in_range if by_moments else None,
     )

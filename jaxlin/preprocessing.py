@@ -12,6 +12,9 @@ from jaxlin.arrays import Array, is_traced
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.folds import ALL_ROWS, batches
 from jaxlin.inputs import settings, tables
+from jaxlin.sparse import dense
+
+SCALE_SPARSE = "Centring would fill it in. Fit with standardize=True, or pass X.toarray()."
 
 
 def polynomial_names(names: Sequence[Any], degree: int) -> list[str]:
@@ -25,12 +28,13 @@ def polynomial_names(names: Sequence[Any], degree: int) -> list[str]:
 
 def polynomial_features(X: Any, degree: int) -> Any:
     """All products of one to `degree` columns, in scikit-learn's order, with no constant column."""
+    tables.require_plain(X, "polynomial_features", inputs.problem.EXPAND_SPARSE)
     degree, (values, names) = settings.count(degree, "degree"), tables.table(X)
     result = inputs.problem.expanded(values, degree)
     if is_traced(result):
         return result
     if not np.isfinite(result).all():
-        inputs.problem.refuse_overflow(tables.Table(values, names), degree)
+        inputs.ranges.refuse_overflow(tables.Table(values, names), degree)
     return tables.like_table(
         result.astype(float, copy=degree == 1), X, names and polynomial_names(names, degree)
     )
@@ -47,6 +51,7 @@ class Scaler:
     feature_names: tables.Names = field(metadata={"static": True})
 
     def _apply(self, X: Any, before: Array, divisor: Array, after: Array) -> Any:
+        tables.require_plain(X, "A scaler", SCALE_SPARSE)
         rows = tables.matching_table(X, self.feature_names, len(self.centre))
         if not is_traced(rows, self):
             tables.require_finite(rows, "X", self.feature_names)
@@ -65,7 +70,7 @@ class Scaler:
 def standard_scaler(X: Any, *, sample_weight: Any = None) -> Scaler:
     """To mean zero and variance one, as `standardize=True` does. A constant column becomes zero."""
     with parallel.computing():
-        y = np.zeros(len(X))
+        y = np.zeros(tables.row_count(X))
         problem, schema = inputs.problem.problem(X, y, sample_weight=sample_weight, squares=None)
         centre, scale, _, _ = FoldData(
             problem, next(batches([ALL_ROWS], len(y), 1)), gram=False
@@ -85,10 +90,10 @@ def min_max_scaler(X: Any, feature_range: tuple[float, float] = (0, 1)) -> Scale
         raise ValueError(
             f"feature_range must be (low, high) with low below high, not {feature_range}."
         )
-    values, names = tables.table(X)
+    values, names = tables.any_table(X)
     tables.require_finite(values, "X", names)
-    least = values.min(0).astype(float)
-    span = values.max(0) - least
+    least = dense(values.min(0)).ravel().astype(float)
+    span = dense(values.max(0)).ravel() - least
     scaler = Scaler(least, np.where(span > 0, span, 1) / (high - low), np.float64(low), names)
     return tables.like_input(scaler, X)
 
@@ -116,11 +121,12 @@ def split(
     >>> len(train[0]), len(validation[0]), len(test[0])
     (6, 2, 2)
     """
-    labels = tables.vector(y, "y", len(X), X)
+    tables.require_in_memory(X, "split")
+    labels = tables.vector(y, "y", tables.row_count(X), X)
     strata = tables.distinct(labels, "y")[1] if settings.flag(stratify, "stratify") else None
-    rest, parts = inputs.cv.shuffled(len(X), settings.count(seed, "seed", 0), strata), []
+    rest, parts = inputs.cv.shuffled(len(labels), settings.count(seed, "seed", 0), strata), []
     for name, fraction in (("validation", validation), ("test", test)):
-        count = round(settings.number(fraction, name, 0, 1) * len(X)) or int(fraction > 0)
+        count = round(settings.number(fraction, name, 0, 1) * len(labels)) or int(fraction > 0)
         if count >= len(rest):
             raise ValueError(
                 "validation and test leave no rows to train on. Use smaller fractions."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin.losses import Family, Squared
+from jaxlin.mapped import is_mapped
 
 # The Gram and Newton solvers hold square matrices of this order, 200 MB each.
 MOST_COEFFICIENTS = 5000
@@ -46,6 +47,11 @@ class Problem:
     @property
     def is_sparse(self) -> bool:
         return hasattr(self.X, "toarray")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `X` is a dense array in memory, which may be copied."""
+        return not (self.is_sparse or is_mapped(self.X))
 
     @property
     def is_narrow(self) -> bool:

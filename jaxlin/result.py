@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.arrays import Array, is_traced
+from jaxlin.arrays import Array, chunks, is_traced
 from jaxlin.display import Report, label
 from jaxlin.history import History
 from jaxlin.inputs import settings, tables
+from jaxlin.mapped import SLAB_VALUES, is_mapped
 from jaxlin.model import Model, status_counts
 from jaxlin.predictor import METHODS
 from jaxlin.status import Status, worst
@@ -143,7 +144,10 @@ class Sweep:
         if table.shape[0] != count:
             raise ValueError(f"X has {table.shape[0]} rows, but the folds were cut from {count}.")
         parts = zip(models, np.split(rows, ends[:-1]), strict=True)
-        z = np.concatenate([model._predictor(table[part]) for model, part in parts], axis=-1)
+        # Only a file needs its rows gathered a few at a time.
+        size = SLAB_VALUES // schema.features if is_mapped(table) else len(rows)
+        pieces = ((model, part[some]) for model, part in parts for some in chunks(len(part), size))
+        z = np.concatenate([model._predictor(table[part]) for model, part in pieces], axis=-1)
         times = np.bincount(rows, minlength=count)
         if method == "predict" and schema.labels is not None and not times.all():
             raise ValueError(

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxlin import parallel
+from jaxlin import mapped, parallel
 from jaxlin.arrays import Array, chunks, even_size
 from jaxlin.engine.lanes import padded
 from jaxlin.losses import Squared
@@ -36,6 +36,20 @@ def predictor(problem: Problem, rows: Array, coef: Array, intercept: Array) -> A
     if problem.offset is not None:
         z += problem.offset[rows]
     return z.reshape(len(coef), problem.outputs, len(rows))
+
+
+def in_one_pass(problem: Problem, models: list[tuple[Array, Array, Array]]) -> list[Array]:
+    """`predictor` for each of several `(rows, coef, intercept)`, walking a file once for all."""
+    found = [
+        mapped.zeros_beside(problem.X, (len(coef), problem.outputs, len(rows)))
+        for rows, coef, _ in models
+    ]
+    orders = [np.argsort(rows, kind="stable") for rows, _, _ in models]
+    for slab in mapped.slabs(problem.X):
+        for (rows, *model), order, z in zip(models, orders, found, strict=True):
+            inside = order[slice(*rows.searchsorted([slab.start, slab.stop], sorter=order))]
+            z[..., inside] = predictor(problem, rows[inside], *model)
+    return found
 
 
 def _in_pieces(score: Callable[[Array, Array], Array], z: Array, weight: Array) -> Array:
@@ -79,13 +93,24 @@ def score_rows(
 
 
 def score_models(
-    problem: Problem, scorers: list[Scorer], rows: Array, coef: Array, intercept: Array, loss: Array
+    problem: Problem,
+    scorers: list[Scorer],
+    rows: Array,
+    coef: Array,
+    intercept: Array,
+    loss: Array,
+    z: Array = None,
 ) -> Array:
-    """Shape (scorers, lanes). `loss` is each lane's mean loss on `rows`, or NaN if unknown."""
+    """Shape (scorers, lanes). `loss` is each lane's mean loss on `rows`, or NaN if unknown.
+
+    `z` is their `predictor`, if the rows have been read already.
+    """
     scores = np.array([(one.from_loss or (lambda loss: loss * np.nan))(loss) for one in scorers])
     missing = np.flatnonzero(np.isnan(scores).any(0))
 
     def predict(lanes: Array) -> Array:
+        if z is not None:
+            return z[missing[lanes]]
         return predictor(problem, rows, coef[missing[lanes]], intercept[missing[lanes]])
 
     if len(missing):

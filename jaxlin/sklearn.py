@@ -26,9 +26,6 @@ from jaxlin.model import Model
 
 __all__ = ["Classifier", "ClassifierCV", "Regressor", "RegressorCV"]
 
-# What the tags announce. A sparse matrix is passed on either way, for jaxlin to take or refuse.
-ACCEPTS_SPARSE = False
-
 
 def _table(X: Any) -> Any:
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
@@ -120,7 +117,7 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = ACCEPTS_SPARSE
+        tags.input_tags.sparse = True
         return tags
 
 

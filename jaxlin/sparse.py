@@ -68,9 +68,9 @@ def measure(X: Array, y: Array, weight: Array | None, into: Moments, index: int)
     product[np.ix_(lines, full)] = small.product
     kept = np.s_[..., -len(lines) :]
     product[np.ix_(lines, thin)] = sum(
-        S[part].T @ ((piece[kept] - small.anchor[kept] - small.offset[kept]) * share[part, None])
+        ((piece[kept] - small.anchor[kept] - small.offset[kept]).T * share[part]) @ S[part]
         for part, piece in (pieces() if gram else [(slice(None), y)])
-    ).T
+    )
     if gram:
         product[np.ix_(thin, full)] = product[np.ix_(full, thin)].T
         S = with_values(S, S.data * np.sqrt(share).repeat(np.diff(S.indptr)))

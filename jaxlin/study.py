@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from jaxlin.folds import Batch, Fold, batches
 from jaxlin.inputs.problem import Schema
 from jaxlin.losses import Squared
 from jaxlin.model import Model
+from jaxlin.moments import Moments
 from jaxlin.penalty import Penalty
 from jaxlin.problem import Problem
 
@@ -57,8 +58,15 @@ class Study:
     shortcut: str | None = None
     # The latest data and solver, by degree and batch: finishing the best models reuses them.
     _latest: dict[tuple[int, int], tuple[FoldData, list[Any]]] = field(default_factory=dict)
+    # If the values of X are still unchecked: the problem, checked by its moments.
+    in_range: InitVar[Callable[[Moments], Problem] | None] = None
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, in_range: Callable[[Moments], Problem] | None) -> None:
+        if in_range is not None:
+            first_needed = len(self._batches) - 1 if self.alphas is None else 0
+            problem = in_range(self._data(1, first_needed)[0].cell_moments)
+            if problem is not self.problem:
+                self.problem, self._latest = problem, {}
         if self.alphas is None:
             data = self._data(self.schema.degree, len(self._batches) - 1)[0]
             self.alphas = self.axes["alpha"] = auto_alphas(data, self.l1_ratios)
@@ -116,9 +124,7 @@ class Study:
             problem = problem if width == problem.features else problem.columns(slice(width))
             gram = self._squared and problem.is_narrow
             if self.descent is not None:
-                gram = self.descent.needs_gram(
-                    gram and problem.outputs == 1, problem.rows, width, self.points
-                )
+                gram = self.descent.needs_gram(problem, self.points)
             data = FoldData(problem, self._batches[batch], gram, self.scores_training)
             self._latest = {(degree, batch): (data, [])}
         return self._latest[degree, batch]
@@ -222,7 +228,7 @@ class Study:
             FoldData(
                 self.problem.without_offset(),
                 next(batches(self.folds[-1:], self.problem.rows, 1)),
-                True,
+                self.problem.is_narrow,
             ),
             0,
         )

@@ -1,8 +1,10 @@
 """Sparse input gives the answers of its dense copy, or is refused by name."""
 
 import pickle
+import tracemalloc
 from fractions import Fraction
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -88,3 +90,78 @@ def test_a_bad_value_is_named_by_row_and_column(bad):
     for call in (lambda data: jl.fit(data, y), jl.fit(X, y).predict):
         with pytest.raises(ValueError, match="X at row 17, column 7"):
             call(sparse.csc_array(spoilt))
+
+
+LABELS = y > np.median(y)
+CALLS = {
+    "loo": lambda X: jl.sweep(X, y, alpha=[0.1, 1], cv="loo").scores,
+    "alo": lambda X: jl.sweep(X, y, alpha=[0.1, 1], l1_ratio=1, tol=1e-12, cv="alo").scores,
+    "descent": lambda X: jl.fit(X, y, solver=jl.GradientDescent(epochs=20)).coef,
+    "bootstrap": lambda X: jl.bootstrap(X, y, alpha=0.1, resamples=5).coef,
+    "learning_curve": lambda X: jl.learning_curve(X, y, sizes=[50], alpha=0.1).scores,
+    "bias_variance": lambda X: jl.bias_variance(X, y, X, y, resamples=5, alpha=0.1).error,
+    "cross_validate": lambda X: jl.cross_validate(jl.fit, X, y, scoring="mse").scores,
+    "split": lambda X: jl.split(X, y).test[0] @ np.arange(8),
+    "summary": lambda X: jl.summary(jl.fit(X[:, :7], y), X[:, :7], y, robust="HC3").std_error,
+    "lda": lambda X: jl.lda(X, LABELS).predict_proba(X),
+    "qda": lambda X: jl.qda(X, LABELS, shrinkage=0.1).predict_proba(X),
+    "standard_scaler": lambda X: jl.standard_scaler(X).scale,
+    "min_max_scaler": lambda X: jl.min_max_scaler(X).scale,
+    "polynomial model": lambda rows: jl.fit(X[:, :2], y, degree=2).predict(rows[:, :2]),
+    "per target": lambda X: (
+        jl.sweep(X, np.c_[y, y**2], alpha=[0.1, 1], alpha_per_target=True).best_model().coef
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_other_calls_equal_the_dense_ones(name):
+    assert_allclose(CALLS[name](S), CALLS[name](X), rtol=1e-8, atol=1e-12)
+
+
+REFUSED = {
+    "degree=2": lambda: jl.fit(S, y, degree=2),
+    "GradientDescent": lambda: jl.fit(S, y, solver=jl.GradientDescent(batch_size=8)),
+    "squared loss": lambda: jl.fit(S, LABELS, loss="logistic", solver=jl.GradientDescent()),
+    "alo": lambda: jl.sweep(sparse.hstack([S] * 40), y, alpha=1, cv="alo"),
+    "polynomial_features": lambda: jl.polynomial_features(S, 2),
+    "scaler": lambda: jl.standard_scaler(S)(S),
+    "objective": lambda: jl.objective(jl.Params(np.zeros(8), 0.0), S, y),
+    "under jit": lambda: jax.jit(lambda alpha: jl.fit(S, y, alpha=alpha))(1.0),
+    "traced model": lambda: jax.jit(lambda model: model.predict(S))(jl.fit(X, y)),
+    "y is": lambda: jl.fit(X, S[:, :1]),
+    "complex": lambda: jl.fit(S * 1j, y),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_rest_is_refused_by_name(name):
+    with pytest.raises((TypeError, ValueError), match="sparse") as caught:
+        REFUSED[name]()
+    assert name in str(caught.value)
+
+
+def test_a_tall_matrix_is_never_dense():
+    tall = sparse.random_array((200_000, 100), density=0.002, format="csr", rng=0)
+    target = tall @ np.arange(100.0)
+    tracemalloc.start()
+    result = jl.sweep(tall, target, alpha=[0, 1], scoring="mae")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 200_000 * 100 / 3
+    assert_allclose(result.best_model().coef, np.arange(100), atol=1e-9)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_an_automatic_step_on_wide_data_needs_no_square_matrix(standardize):
+    wide = np.random.default_rng(1).normal(1, 2, size=(20, 20_000))
+    tracemalloc.start()
+    solver = jl.GradientDescent(epochs=1)
+    model = jl.fit(wide, y[:20], standardize=standardize, solver=solver)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 20_000**2 / 20
+    columns = (wide - wide.mean(0)) / wide.std(0) if standardize else wide
+    curvature = np.linalg.norm(np.c_[columns, np.ones(20)], 2) ** 2 / 20
+    step = model.coef * (wide.std(0) if standardize else 1) / (y[:20] @ columns / 20)
+    assert_allclose(step * curvature, 1, rtol=0.05)

@@ -33,7 +33,7 @@ def _goals(
     accuracy: Accuracy,
 ) -> list[Goal | None]:
     data = folds[0].space.data
-    if isinstance(data.problem.family, Squared) and not data.gram:
+    if isinstance(data.problem.family, Squared) and data.problem.is_narrow and not data.gram:
         data = FoldData(data.problem, data.given_batch, gram=True)
     solver, tight = exact.solver_for(data, len(alphas)), accuracy._replace(tol=accuracy.tol / 100)
     minimum = exact.solve(solver, l1_ratios, alphas, tight, lambda lanes: parallel.checkpoint())

@@ -47,8 +47,10 @@ class Grid(NamedTuple):
     record_params: bool
     times: int  # the longest record
 
-    def needs_gram(self, squared: bool, rows: int, features: int, points: int) -> bool:
-        return self.etas is None or (squared and features < min(2 * rows, 4 * points * self.epochs))
+    def needs_gram(self, problem: Problem, points: int) -> bool:
+        pays = problem.features < min(2 * problem.rows, 4 * points * self.epochs)
+        by_moments = problem.family == Squared() and (pays or not problem.is_plain)
+        return problem.is_narrow and (self.etas is None or by_moments)
 
 
 class Goal(NamedTuple):

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin import moments, parallel, sparse
-from jaxlin.arrays import EPS, Array, aligned_zeros, chunks
+from jaxlin import mapped, moments, parallel, sparse
+from jaxlin.arrays import EPS, Array, chunks
 from jaxlin.blocks import Blocks
 from jaxlin.folds import Batch, by_class
 from jaxlin.losses import Logistic, Squared
@@ -89,7 +89,13 @@ class FoldData:
             parts = (part[:, columns] for part in whole[1:4])
             return Moments(whole.weight, *parts, whole.product[:, kept])  # type: ignore[call-arg]
 
+        def few_rows(counts: Array, origin: Array) -> Array:
+            whole = np.zeros(features + problem.outputs)
+            whole[columns] = origin
+            return self.few_rows(counts, whole)[:, np.r_[0, 1 + columns]]
+
         view.__dict__.pop("cell_roots", None)
+        view.few_rows = few_rows  # type: ignore[method-assign]
         view.train = narrowed(self.train, [index])
         view.cell_moments = narrowed(self.cell_moments, columns if self.gram else [index])
         if problem.family.classifies:
@@ -118,6 +124,26 @@ class FoldData:
             piece[:, problem.features :] = problem.encoded(index).T
             yield piece, None if problem.weight is None else problem.weight[index]
 
+    def _read(
+        self, sets: list[np.ndarray], add: Callable[[Iterator[Piece], int], None], row_cost: float
+    ) -> None:
+        """Gives `add` each set's pieces and index. A file is walked once, for all sets together."""
+        X = self.problem.X
+        for slab in mapped.slabs(X) if mapped.is_mapped(X) else [slice(0, self.problem.rows)]:
+            inside = [rows[slice(*rows.searchsorted([slab.start, slab.stop]))] for rows in sets]
+            parallel.run(
+                lambda item: add(self.pieces(item[1]), item[0]),
+                [(index, rows) for index, rows in enumerate(inside) if len(rows)],
+                row_cost * (slab.stop - slab.start),
+            )
+
+    def _mapped_moments(self, sets: list[np.ndarray]) -> Moments:
+        sums = moments.zeros(len(sets), self.problem.features, self.problem.outputs, self.gram)
+        self._read(sets, lambda pieces, index: moments.add(pieces, sums, index), sums.row_cost)
+        for index in range(len(sets)):
+            moments.finish(sums, index)
+        return sums
+
     def _sparse_moments(self, sets: list[np.ndarray]) -> Moments:
         problem = self.problem
         measured = moments.zeros(len(sets), problem.features, problem.outputs, self.gram)
@@ -136,13 +162,16 @@ class FoldData:
         columns = features + outputs
         # A cell that holds most of the rows is shared out, or it would keep one thread busy alone.
         size = max(-(-rows // parallel.WORKERS), PIECE_VALUES // columns)
-        parts = [
-            (cell, members[part])
-            for cell, members in enumerate(self.cell_rows)
-            for part in chunks(max(len(members), 1), size)
-        ]
+        in_file, parts = mapped.is_mapped(self.problem.X), []
+        for cell, members in enumerate(self.cell_rows):
+            runs = chunks(max(len(members), 1), size)
+            # In a file the threads take alternate rows, so as to stay in the same slab.
+            for turn, run in enumerate(runs):
+                parts.append((cell, members[turn :: len(runs)] if in_file else members[run]))
         if self.problem.is_sparse:
             measured = self._sparse_moments([members for _, members in parts])
+        elif in_file:
+            measured = self._mapped_moments([members for _, members in parts])
         else:
             sets = (self.pieces(members) for _, members in parts)
             measured = moments.measure(list(sets), features, outputs, self.gram, rows)
@@ -228,7 +257,7 @@ class FoldData:
     def _fill_blocks(self, centre: Array, scale: Array) -> Blocks:
         problem, (places, _) = self.problem, self.layout
         filled, changes = places >= 0, centre.any() or (scale != 1).any()
-        X = aligned_zeros((*places.shape, problem.features + 1))
+        X = mapped.zeros_beside(problem.X, (*places.shape, problem.features + 1))
         X[..., -1][filled] = problem.fit_intercept
 
         def fill(part: slice) -> None:
@@ -264,33 +293,38 @@ class FoldData:
     def cell_roots(self) -> list[Array]:
         """Each cell's triangular factor of a column of ones, then its columns less their anchor."""
         anchors = self.cell_moments.anchor
+        roots: list[Array] = [np.zeros((0, len(anchor) + 1)) for anchor in anchors]
 
-        def factor(cell: int) -> Array:
-            anchor = anchors[cell]
-            root: Array = np.zeros((0, len(anchor) + 1))
-            for piece, weight in self.pieces(self.cell_rows[cell]):
+        def factor(pieces: Iterator[Piece], cell: int) -> None:
+            for piece, weight in pieces:
                 parallel.checkpoint()
-                piece = np.column_stack([np.ones(len(piece)), piece - anchor])
+                piece = np.column_stack([np.ones(len(piece)), piece - anchors[cell]])
                 if weight is not None:
                     piece *= np.sqrt(weight)[:, None]
-                root = np.linalg.qr(np.concatenate([root, piece]), mode="r")
-            return root
+                roots[cell] = np.linalg.qr(np.concatenate([roots[cell], piece]), mode="r")
 
-        return parallel.run(
-            factor, range(self.cells), 4 * self.problem.rows * self.problem.features**2
+        self._read(self.cell_rows, factor, 4 * self.problem.features**2)
+        return roots
+
+    def few_rows(self, counts: Array, origin: Array) -> Array:
+        """A few rows whose products are the mean ones of `[1, columns - origin]` in those cells."""
+        with self._lock:  # or each thread would read the rows for itself
+            cells = zip(self.cell_roots, self.cell_moments.anchor, counts, strict=True)
+        total = counts @ self.cell_moments.weight
+        return np.concatenate(
+            [
+                (root + root[:, :1] * np.r_[0, anchor - origin]) * np.sqrt(count / total)
+                for root, anchor, count in cells
+                if count
+            ]
         )
 
     def root(self, fold: int) -> Array:
         """A triangular square root of the fold's centred moments, features then targets."""
         intercept = self.problem.fit_intercept
         origin = self.train.anchor[fold] * intercept
-        parts = []
-        cells = zip(self.cell_roots, self.cell_moments.anchor, self.batch.train[fold], strict=True)
-        for root, anchor, count in cells:
-            if count:
-                moved = root + root[:, :1] * np.r_[0, anchor - origin]
-                parts.append(moved * np.sqrt(count / self.train.weight[fold]))
-        stacked = np.concatenate([*parts, np.zeros((len(origin) + 1,) * 2)])
+        rows = self.few_rows(self.batch.train[fold], origin)
+        stacked = np.concatenate([rows, np.zeros((len(origin) + 1,) * 2)])
         if intercept:
             return np.asarray(np.linalg.qr(stacked, mode="r"))[1:, 1:]
         return np.linalg.qr(stacked[:, 1:], mode="r")

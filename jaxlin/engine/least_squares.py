@@ -11,6 +11,7 @@ from jaxlin.arrays import EPS, Array, aligned_zeros, chunks, even_size
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, fold_groups, join, padded
 from jaxlin.engine.reduction import RowSpace
+from jaxlin.mapped import is_mapped
 from jaxlin.moments import Moments
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import quadratic
@@ -172,4 +173,11 @@ def known_loss(data: FoldData, folds: Array, coef: Array, intercept: Array) -> A
     for index, sets in enumerate(data.scored_sets):
         if sets[folds].any():
             known[..., index] = _mean_loss(data.cell_moments.merge(sets[folds]), coef, intercept)
+            if is_mapped(data.problem.X):
+                # The QR route's pass over a file then serves the scores too.
+                scored = sets[folds] @ data.cell_moments.weight > 0
+                for at in np.flatnonzero(np.isnan(known[..., index]).any(1) & scored):
+                    rows = data.few_rows(sets[folds[at]], np.zeros(coef.shape[-1] + 1))
+                    miss = np.c_[intercept[at], coef[at]] @ rows[:, :-1].T - rows[:, -1]
+                    known[at, :, index] = np.vecdot(miss, miss) / 2
     return known

@@ -74,7 +74,7 @@ def _one_newton_step(data: FoldData, coef: Array, intercept: Array, penalty: Pen
             second,
         )
 
-    parts = chunks(problem.rows, PIECE_VALUES // (width * outputs**2))
+    parts = chunks(problem.rows, PIECE_VALUES // max(width * outputs**2, problem.features))
     hessian: Array = np.zeros((outputs, outputs, width, width))
     for X, _, _, second in map(local, parts):
         hessian += (second[:, :, None] * X.T) @ X

@@ -2,13 +2,21 @@
 
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from jaxlin.arrays import Array, chunks
 from jaxlin.engine.fold_data import PIECE_VALUES, FoldData
+from jaxlin.losses import Squared
 from jaxlin.penalty import Penalty
 from jaxlin.solvers.descent import Params
 from jaxlin.solvers.sources import MomentSource, RowSource
+
+# A step is stable unless the curvature is twice its estimate. After this many products, the chance
+# of that is under 1e-6 for ten million features.
+POWER_STEPS = 32
+
+_gradient = jax.jit(RowSource.gradient, static_argnums=1)
 
 
 class StepSpace:
@@ -92,6 +100,18 @@ class StepSpace:
             low, high = (trials[np.arange(len(ridge)), below + side] for side in (0, 1))
         return np.maximum(high, np.finfo(float).tiny ** 0.5)
 
+    def _power_method(self) -> float:
+        """The top eigenvalue of `hessian`, without forming it."""
+        # With no targets, the gradient of the squared loss is a product with that matrix.
+        blocks = self.rows.blocks
+        source = self.rows._replace(blocks=blocks._replace(y=0 * blocks.weight, offset=None))
+        vector = np.random.default_rng(0).normal(size=self.problem.features + 1)
+        for _ in range(POWER_STEPS):
+            vector /= np.hypot.reduce(vector) or 1
+            product = _gradient(source, Squared(), Params(vector[None, :-1], vector[-1:]))
+            vector = np.nan_to_num(np.append(*product), posinf=1e300, neginf=-1e300)
+        return np.hypot.reduce(vector)
+
     def _longest_row(self, rows: Array, weight: Array) -> float:
         """The largest squared row norm, times the row's weight over the mean weight."""
         problem, longest = self.problem, 0.0
@@ -103,7 +123,7 @@ class StepSpace:
 
     def stable_eta(self, ridge: Array, batch_size: int | None) -> Array:
         """For each ridge, one over the largest curvature that a step meets."""
-        curvature = np.linalg.eigvalsh(self.hessian)[-1]
+        curvature = np.linalg.eigvalsh(self.hessian)[-1] if self.data.gram else self._power_method()
         if batch_size is not None:
             rows, weight = self.data.training_weights(self.fold)
             # The shortest batch of an epoch sets the limit.

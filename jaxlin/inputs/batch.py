@@ -65,6 +65,7 @@ def checked(
     penalty_factor: Any = None,
     offset: Any = None,
 ) -> Arguments:
+    tables.require_plain(X, "jl.objective, jl.gradient or jl.descent.step")
     family, params, table = family_of(loss), parameters(params), tables.table(X)
     rows, features = table.values.shape
     if family == Squared() and params.coef.ndim == 2:

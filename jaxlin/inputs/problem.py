@@ -7,13 +7,11 @@ import numpy as np
 
 from jaxlin import polynomial, sparse
 from jaxlin.arrays import Array, is_traced
-from jaxlin.inputs import settings, tables, traceable
+from jaxlin.inputs import ranges, settings, tables, traceable
 from jaxlin.losses import FAMILIES, Family, Loss, Poisson, Squared, Targets
 from jaxlin.problem import MOST_COEFFICIENTS, Problem
 
 MOST_EXPANDED_BYTES = 8 * 2**30
-# Columns whose sum of squares lies outside this are rescaled before anything multiplies them.
-SAFE_SQUARES = 1e-200, 1e200
 EXPAND_SPARSE = "Use scikit-learn's PolynomialFeatures, which keeps it sparse, or X.toarray()."
 
 
@@ -61,12 +59,6 @@ def expanded(X: Array, degree: int) -> Array:
             f"{MOST_EXPANDED_BYTES >> 30} GiB. Lower the degree, or use fewer rows or columns."
         )
     return X if degree == 1 else polynomial.expand(sparse.dense(X), degree)
-
-
-def refuse_overflow(raw: tables.Table, degree: int) -> None:
-    """For an expansion that is not finite: names the bad input, or else the degree."""
-    tables.require_finite(raw.values, "X", raw.names)
-    raise ValueError(f"degree={degree} overflows float64. Scale X first, or lower the degree.")
 
 
 def _class_weight(given: Any, schema: Schema) -> np.ndarray | str | None:
@@ -152,30 +144,6 @@ def _bounds(given: Any, schema: Schema) -> np.ndarray | None:
     return np.array([lower, upper]) if np.isfinite([lower, upper]).any() else None
 
 
-def _in_range(raw: tables.Table, X: Array, degree: int) -> tuple[Array, np.ndarray]:
-    """`X`, checked to be finite, over a unit per column that keeps its squares representable."""
-    unit = np.ones(X.shape[1])
-    if X.dtype.kind != "f":
-        return X, unit
-    with np.errstate(over="ignore", invalid="ignore"):
-        if sparse.is_sparse(X):
-            squares = np.bincount(X.indices, X.data**2, X.shape[1])
-        else:
-            squares = np.einsum("ij,ij->j", X, X).astype(float)
-    odd = np.flatnonzero(~((SAFE_SQUARES[0] < squares) & (squares < SAFE_SQUARES[1])))
-    if len(odd):
-        if sparse.is_sparse(X):
-            largest = abs(X[:, odd]).max(0).toarray().ravel()
-        else:
-            largest = np.array([abs(X[:, column]).max() for column in odd], float)
-        if not np.isfinite(largest).all():
-            refuse_overflow(raw, degree)
-        if X.dtype == np.float64 and largest.any():
-            unit[odd] = np.ldexp(1.0, np.frexp(largest)[1].clip(-1000, 1000))
-            X = sparse.over(X, unit)
-    return X, unit
-
-
 def problem(
     X: Any,
     y: Any,
@@ -191,8 +159,12 @@ def problem(
     offset: Any = None,
     bounds: Any = None,
     squares: str | None = "features",
+    reads: bool = True,
 ) -> tuple[Problem, Schema]:
-    """`squares` says what will be the order of a square matrix: "coefficients" or "features"."""
+    """`squares` says what will be the order of a square matrix: "coefficients" or "features".
+
+    Without `reads`, the values of `X` are left for the caller to pass to `ranges.in_range`.
+    """
     family = family_of(loss)
     if is_traced(X, y, sample_weight):
         raise TypeError(
@@ -200,7 +172,7 @@ def problem(
         )
     raw = tables.any_table(X)
     if degree > 1:
-        tables.require_dense(X, f"degree={degree}", EXPAND_SPARSE)
+        tables.require_plain(raw.values, f"degree={degree}", EXPAND_SPARSE)
     rows, features = raw.values.shape
     if not rows or not features:
         raise ValueError(
@@ -232,7 +204,7 @@ def problem(
             f"{MOST_COEFFICIENTS:,}. Use fewer columns{' or a lower degree' * (degree > 1)}."
         )
     weight = tables.weights(sample_weight, rows, beside)
-    values, unit = _in_range(raw, expanded(raw.values, degree), degree)
+    values, unit = expanded(raw.values, degree), np.ones(width)
     schema = schema._replace(fit_intercept=settings.flag(fit_intercept, "fit_intercept"))
     checked = Problem(
         values, target, weight, family, outputs, settings.flag(standardize, "standardize"),
@@ -241,4 +213,4 @@ def problem(
         None if offset is None else tables.real_vector(offset, "offset", rows, beside),
         _bounds(bounds, schema),
     )  # fmt: skip
-    return checked, schema
+    return ranges.in_range(checked, raw, degree) if reads else checked, schema

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlin.arrays import Array, is_traced
 from jaxlin.inputs import sparse
+from jaxlin.mapped import is_mapped, slabs
 from jaxlin.sparse import is_sparse
 
 Names = tuple[Hashable, ...] | None
@@ -104,16 +105,21 @@ def _real(values: np.ndarray, name: str, names: Names = None) -> np.ndarray:
     if values.dtype.kind in "cmM" or values.dtype.names:
         column = f" column {names[0]!r}" if names else ""
         raise TypeError(f"{name}{column} has dtype {values.dtype}. Convert it to real numbers.")
+    require_in_memory(values, f"Converting {values.dtype} to float64")
     return values.astype(float)
 
 
-def require_finite(values: Array, name: str, names: Names = None) -> None:
-    if not (finite := np.isfinite(values.data if is_sparse(values) else values)).all():
+def require_finite(values: Array, name: str, names: Names = None, first_row: int = 0) -> None:
+    if is_mapped(values):
+        for slab in slabs(values):
+            require_finite(values[slab].copy(), name, names, slab.start)
+    elif not (finite := np.isfinite(values.data if is_sparse(values) else values)).all():
         index = tuple(map(int, np.unravel_index(finite.argmin(), values.shape)))
         if is_sparse(values):
             index = sparse.place(values, finite.argmin())
         kind = "a missing value (NaN)" if np.isnan(values[index]) else "an infinite value"
-        raise ValueError(f"{_place(name, index, names)} holds {kind}. Drop or impute such rows.")
+        place = _place(name, index and (first_row + index[0], *index[1:]), names)
+        raise ValueError(f"{place} holds {kind}. Drop or impute such rows.")
 
 
 def table(X: Any, name: str = "X") -> Table:
@@ -131,9 +137,23 @@ def table(X: Any, name: str = "X") -> Table:
     return Table(values, names)
 
 
-def require_dense(X: Any, what: str, remedy: str = "Pass X.toarray().") -> None:
+def require_in_memory(X: Any, what: str) -> None:
+    if is_mapped(X):
+        raise ValueError(
+            f"{what} would copy X, a memory map of {X.nbytes / 2**30:.2g} GiB. If it fits in "
+            "memory, pass np.array(X); if not, write the rows and columns you need to a new file."
+        )
+
+
+def require_plain(X: Any, what: str, remedy: str = "Pass X.toarray().") -> None:
+    """For `what` needs all of `X` as a dense array in memory."""
+    require_in_memory(X, what)
     if is_sparse(X):
         raise TypeError(f"{what} does not take a sparse X. {remedy}")
+
+
+def row_count(X: Any) -> int:
+    return X.shape[0] if is_sparse(X) else len(X)
 
 
 def any_table(X: Any, name: str = "X") -> Table:
@@ -274,6 +294,8 @@ def take(data: Any, rows: np.ndarray) -> Any:
     """Those rows of a table or vector, in its own kind of container."""
     if hasattr(data, "iloc"):
         return data.iloc[rows]
+    if is_sparse(data):
+        return data.tocsr()[rows]
     return data[rows] if hasattr(data, "shape") else _as_array(data, "X")[rows]
 
 

@@ -40,6 +40,8 @@ def rows_like(
         )
     if offset is not None:
         offset = tables.real_vector(offset, f"{name} offset", rows, X)
+    if schema.degree > 1:
+        tables.require_in_memory(values, f"degree={schema.degree}")
     values = over(expanded(values, schema.degree), problem.unit)
     return replace(problem, X=values, y=target, weight=None, offset=offset)
 
@@ -49,6 +51,8 @@ def append(problem: Problem, schema: Schema, validation: Any) -> Problem:
     if len(validation) not in (2, 3):
         raise ValueError("validation must be a pair (X, y), or a fraction of the training rows.")
     more = rows_like(problem, schema, validation[0], validation[1], "validation", *validation[2:])
+    for part in (problem, more):
+        tables.require_in_memory(part.X, "validation=(X, y), unlike cv=[(train, test)],")
     weight = None if problem.weight is None else np.r_[problem.weight, np.ones(more.rows)]
     offset = None if problem.offset is None else np.r_[problem.offset, more.offset]
     X = sparse.stacked(problem.X, more.X) if problem.is_sparse else np.r_[problem.X, dense(more.X)]

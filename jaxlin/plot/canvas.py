@@ -85,6 +85,7 @@ class Data(NamedTuple):
     def of(cls, model: Any, X: Any, y: Any, features: int, figure: str) -> "Data":
         if (names := getattr(model, "feature_names", None)) is not None and hasattr(X, "columns"):
             X = X[list(names)]
+        tables.require_plain(X, figure)
         values, names = tables.table(X)
         if values.shape[1] != features:
             raise ValueError(f"{figure} draws {features} of X's columns, not {values.shape[1]}.")

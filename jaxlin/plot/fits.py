@@ -160,6 +160,7 @@ def penalty_geometry(
     """
     models = {} if paths is None else canvas.labelled(paths)
     X = _in_order(models, X)
+    tables.require_plain(X, "penalty_geometry")
     if (features := tables.table(X).values.shape[1]) != 2:
         raise ValueError(f"penalty_geometry draws 2 of X's columns, not {features}.")
     minimum = fit(X, y, alpha=alpha, l1_ratio=l1_ratio, fit_intercept=fit_intercept)
