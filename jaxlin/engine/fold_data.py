@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxlin import mapped, moments, parallel, sparse
-from jaxlin.arrays import EPS, Array, chunks
+from jaxlin.arrays import EPS, Array, chunks, on_cpu
 from jaxlin.blocks import Blocks
 from jaxlin.folds import Batch, by_class
 from jaxlin.losses import Logistic, Squared
@@ -23,6 +23,8 @@ from jaxlin.problem import Problem
 PIECE_VALUES = 2**18
 # A block stays in the second-level cache between its two products.
 BLOCK_VALUES, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2**14, 128, 1024
+# On an accelerator a loop step costs as much as the products of thousands of rows.
+ACCELERATOR_BLOCK_ROWS = 2**14
 # A median of this many rows is a centre that no outlier moves.
 SAMPLE_ROWS = 101
 # Keeps a penalty weight's square, times alpha, within the range of float64.
@@ -237,7 +239,8 @@ class FoldData:
         if self.batch.folds[0].train is not None or self.problem.class_weight is not None:
             cells = 1 << (cells - 1).bit_length()
         fitting = max(1 << (BLOCK_VALUES // self.problem.features).bit_length(), FEWEST_BLOCK_ROWS)
-        size = min(MOST_BLOCK_ROWS, fitting, max(16, 1 << (rows // (4 * cells)).bit_length()))
+        most = min(MOST_BLOCK_ROWS, fitting) if on_cpu() else ACCELERATOR_BLOCK_ROWS
+        size = min(most, max(16, 1 << (rows // (4 * cells)).bit_length()))
         # Rounded up to three significant bits, so that similar row counts share compiled code.
         count = rows // size + cells
         grain = 1 << max(count.bit_length() - 3, 0)

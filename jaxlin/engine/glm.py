@@ -10,7 +10,15 @@ from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, chunks, even_size
 from jaxlin.engine import baseline
 from jaxlin.engine.fold_data import FoldData
-from jaxlin.engine.lanes import WORK_PER_CALL, Accuracy, Lanes, fold_groups, join, padded
+from jaxlin.engine.lanes import (
+    WORK_PER_CALL,
+    Accuracy,
+    Lanes,
+    device_gain,
+    fold_groups,
+    join,
+    padded,
+)
 from jaxlin.engine.reduction import RowSpace
 from jaxlin.folds import ALL_ROWS, batches
 from jaxlin.penalty import Path, Penalty
@@ -234,7 +242,14 @@ class Walk:
         state = newton.begin(last, start, trial[1], self.curvature, wanted)
 
         work = self.blocks.X.size * glm.data.problem.outputs * state.trial[..., 0].size
-        per_call = int(max(1, WORK_PER_CALL // (work + self.blocks.X.size * state.trial.shape[-1])))
+        per_call = int(
+            max(
+                1,
+                device_gain()
+                * WORK_PER_CALL
+                // (work + self.blocks.X.size * state.trial.shape[-1]),
+            )
+        )
         until = 0
         while not np.asarray(state.done).all():
             parallel.checkpoint()

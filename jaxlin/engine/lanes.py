@@ -7,13 +7,19 @@ import jax
 import numpy as np
 
 from jaxlin import parallel
-from jaxlin.arrays import Array, chunks, even_size, namespace
+from jaxlin.arrays import Array, chunks, even_size, namespace, on_cpu
 from jaxlin.status import Status
 
 # The size of the largest working array. A solver holds about ten of them.
 BUDGET_BYTES = 32 * 2**20
 # Multiply-adds in one compiled call, so that Ctrl-C is heard within about a second.
 WORK_PER_CALL = 5e9
+# An accelerator does about this many times the work of a core in the same time.
+ACCELERATOR_GAIN = 200
+
+
+def device_gain() -> int:
+    return 1 if on_cpu() else ACCELERATOR_GAIN
 
 
 class Lanes(NamedTuple):
@@ -46,8 +52,8 @@ def padded(values: np.ndarray, size: int) -> np.ndarray:
 
 
 def fold_groups(folds: int, most: int) -> list[np.ndarray]:
-    """Equal runs of folds, at most `most` long, and enough of them to occupy the cores."""
-    size = even_size(folds, min(most, -(-folds // parallel.WORKERS)))
+    """Equal runs of folds, at most `most` long, and on a CPU enough of them to occupy the cores."""
+    size = even_size(folds, min(most, -(-folds // (parallel.WORKERS if on_cpu() else 1))))
     return [np.arange(folds)[part] for part in chunks(folds, size)]
 
 

@@ -9,7 +9,15 @@ import numpy as np
 from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, aligned_zeros, chunks, even_size
 from jaxlin.engine.fold_data import FoldData
-from jaxlin.engine.lanes import BUDGET_BYTES, Accuracy, Lanes, fold_groups, join, padded
+from jaxlin.engine.lanes import (
+    BUDGET_BYTES,
+    Accuracy,
+    Lanes,
+    device_gain,
+    fold_groups,
+    join,
+    padded,
+)
 from jaxlin.engine.reduction import RowSpace
 from jaxlin.mapped import is_mapped
 from jaxlin.moments import Moments
@@ -37,7 +45,9 @@ class LeastSquares:
     def __init__(self, data: FoldData, alphas: int) -> None:
         self.data, self.size = data, _padded_size(data.problem.features)
         self.chunk = even_size(alphas, min(MOST_ALPHAS, BUDGET_BYTES // (16 * self.size)))
-        self.groups = fold_groups(data.folds, GROUP_VALUES // (self.chunk * self.size))
+        self.groups = fold_groups(
+            data.folds, device_gain() * GROUP_VALUES // (self.chunk * self.size)
+        )
         train, scaling = data.train, data.scaling
         square = train.square[:, -1] + (not data.problem.fit_intercept) * train.mean[:, -1] ** 2
         floor = (EPS * train.mean[:, -1]) ** 2 + np.finfo(float).tiny / EPS**2
