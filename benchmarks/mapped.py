@@ -52,14 +52,18 @@ def measure(path, y):
 
 
 def worst_gap(moments, alpha, coef):
-    """The largest duality gap of the path, relative to the objective of the empty model."""
-    cross, variance = moments[-1, :-1], moments[-1, -1]
-    pull = cross - coef @ moments[:-1, :-1]
-    with_y = variance - coef @ cross
-    error = with_y - np.vecdot(coef, pull)
-    shrink = np.minimum(1, alpha / abs(pull).max(1))
-    dual = shrink * with_y - shrink**2 * error / 2
-    return (error / 2 + alpha * abs(coef).sum(1) - dual).max() / (variance / 2)
+    """How far the path lies above its minima, relative to the objective of the empty model."""
+    gram, cross = moments[:-1, :-1], moments[-1, :-1]
+
+    def objective(coef):
+        return np.vecdot(coef @ gram / 2 - cross, coef) + alpha * abs(coef).sum(1)
+
+    # The condition number is about 32, so these steps reach the minima to rounding.
+    best, step = 0 * coef, 1 / np.linalg.eigvalsh(gram)[-1]
+    for _ in range(1000):
+        best -= step * (best @ gram - cross)
+        best -= best.clip(-step * alpha[:, None], step * alpha[:, None])
+    return (objective(coef) - objective(best)).max() / (moments[-1, -1] / 2)
 
 
 def main(gigabytes=4.0):
