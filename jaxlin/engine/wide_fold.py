@@ -29,9 +29,9 @@ class WideFold:
     def columns(self, index: Array) -> Array:
         """Of all the rows, centred and scaled as the training rows are."""
         X = self.problem.X
-        values = (X[:, index] if isinstance(index, slice) else X.take(index, 1)) - self.centre[
-            index
-        ]
+        # `take` is faster, but first copies an array whose rows are not contiguous.
+        takes = X.flags.c_contiguous and not isinstance(index, slice)
+        values = (X.take(index, 1) if takes else X[:, index]) - self.centre[index]
         values *= self.gain[index]
         return values
 
