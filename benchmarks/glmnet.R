@@ -1,4 +1,5 @@
-# Times cv.glmnet on the files in a folder. Arguments: folder, family, l1_ratio, standardize, workers.
+# Times cv.glmnet, or glmnet if there are no folds, on the files in a folder.
+# Arguments: folder, family, l1_ratio, standardize, workers.
 arguments <- commandArgs(trailingOnly = TRUE)
 suppressMessages(library(glmnet))
 read <- function(name) {
@@ -6,18 +7,31 @@ read <- function(name) {
   readBin(path, "double", file.size(path) / 8)
 }
 y <- read("y")
-X <- matrix(read("X"), nrow = length(y), byrow = TRUE)
+X <- if (file.exists(file.path(arguments[1], "indptr"))) {
+  starts <- read("indptr")
+  Matrix::sparseMatrix(
+    read("indices"),
+    p = starts, x = read("X"), dims = c(length(y), length(starts) - 1), index1 = FALSE
+  )
+} else {
+  matrix(read("X"), nrow = length(y), byrow = TRUE)
+}
 lambda <- read("alpha")
 folds <- read("folds") + 1
 workers <- as.integer(arguments[5])
 if (workers > 1) doParallel::registerDoParallel(workers)
 
+fit <- if (length(folds)) {
+  function(...) cv.glmnet(..., foldid = folds, parallel = workers > 1)
+} else {
+  glmnet
+}
 run <- function() {
   start <- Sys.time()
-  suppressWarnings(cv.glmnet(
+  suppressWarnings(fit(
     X, y,
-    family = arguments[2], alpha = as.numeric(arguments[3]), lambda = lambda, foldid = folds,
-    standardize = as.logical(arguments[4]), parallel = workers > 1
+    family = arguments[2], alpha = as.numeric(arguments[3]), lambda = lambda,
+    standardize = as.logical(arguments[4])
   ))
   as.numeric(Sys.time() - start, units = "secs")
 }

@@ -7,31 +7,41 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit
 
-from benchmarks.timing import CORES, best_threads
+from benchmarks.timing import CORES, SLOW_SECONDS, best_threads
 
 FAMILIES = {"squared": "gaussian", "logistic": "binomial", "softmax": "multinomial"}
 
 
 def glmnet(X, y, ids, alphas, loss, l1_ratio, standardize):
-    """Seconds, or None without R's glmnet. Folds also run in parallel if doParallel is there."""
+    """Seconds, or None without R's glmnet. Folds also run in parallel if doParallel is there.
+
+    With no `ids` it fits all the rows alone.
+    """
     if shutil.which("Rscript") is None:
         return None
     if loss == "squared" and l1_ratio == 0:
         alphas = alphas * y.std()  # glmnet scales y, and its ridge with it
     times = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, values in {"X": X, "y": y, "folds": ids, "alpha": alphas}.items():
+        files = {"X": X, "y": y, "folds": [] if ids is None else ids, "alpha": alphas}
+        if sparse.issparse(X):
+            X = X.tocsc()
+            files |= {"X": X.data, "indices": X.indices, "indptr": X.indptr}
+        for name, values in files.items():
             np.asarray(values, float).tofile(Path(folder, name))
-        for workers in {1, CORES}:
+        for workers in (CORES, 1)[ids is None :]:
             options = [FAMILIES.get(loss, loss), l1_ratio, str(standardize).upper(), workers]
             command = ["Rscript", Path(__file__).with_name("glmnet.R"), folder, *options]
             environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
             done = subprocess.run(list(map(str, command)), capture_output=True, env=environment)
             if done.returncode == 0:
                 times.append(float(done.stdout))
+                if times[0] > SLOW_SECONDS:  # starting workers is then no cost worth avoiding
+                    break
     return min(times, default=None)
 
 

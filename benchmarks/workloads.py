@@ -11,7 +11,7 @@ from sklearn import linear_model
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxlin as jl
-from benchmarks import datasets, interfaces, loops, models, peers, selection
+from benchmarks import datasets, interfaces, loops, models, peers, selection, sparse
 from benchmarks.datasets import fold_ids, synthetic
 from benchmarks.reference import Reference, worst_excess
 from benchmarks.timing import Workload, best_threads, warm_seconds
@@ -152,7 +152,7 @@ def workloads(data: Path | None) -> dict[str, Callable[[], Workload]]:
         ),
         "fit, SGD": one_sgd_fit,
     }
-    rows |= interfaces.WORKLOADS | selection.WORKLOADS | models.WORKLOADS
+    rows |= interfaces.WORKLOADS | selection.WORKLOADS | models.WORKLOADS | sparse.WORKLOADS
     for size, shape in {"tiny": (100, 2), "large": (100_000, 100)}.items():
         rows[f"fit, least squares, {size}"] = partial(one_fit, *shape)
         rows[f"fit, ridge, {size}"] = partial(one_fit, *shape, alpha=0.01)

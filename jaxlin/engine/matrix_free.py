@@ -102,6 +102,7 @@ class MatrixFree:
                 else:
                     slopes = np.atleast_2d(start.coef[0, lane])[outputs] * problem.unit
                     level = np.atleast_1d(start.intercept[0, lane])[outputs] + slopes @ centre
+                    level -= level.mean() * self.family.shift_invariant
                     point = newton.at(penalty.clip(np.c_[slopes * scale, level - taken]))
                 at = place, lane, part
                 point, status[at], gap[at], n_iter[at] = newton.solve(penalty, point, accuracy, aim)
@@ -138,24 +139,12 @@ def _guess(
     """Where the last solutions point, if that is better than the last of them."""
     if not trail or alpha == 0:  # separation shows only on the way there
         return newton.empty()
-    known, last = np.log([strength for strength, _ in trail]), trail[-1][1]
+    known, last = np.log([strength / alpha for strength, _ in trail]), trail[-1][1]
     # A curve is no guide far beyond the span that it was drawn through.
-    if (
-        len(trail) < 2
-        or newton.unbounded
-        or not 0 < known[-1] - np.log(alpha) < -3 * np.diff(known).max()
-    ):
+    if len(trail) < 2 or newton.unbounded or not 0 < known[-1] < -3 * np.diff(known).max():
         return last
-    kinked = penalty.kinked().any()
-    used = slice(-2 if kinked else 0, None)  # a path with kinks is only straight between them
-    powers = np.vander(known[used] - np.log(alpha), increasing=True)
-    mix = list(zip(np.linalg.inv(powers)[0], (point for _, point in trail[used]), strict=True))
-    coef = sum(weight * point.coef for weight, point in mix)
-    if kinked:
-        guess = newton.at(penalty.clip(coef * ((coef * last.coef > 0) | (penalty.l1 == 0))))
-    else:
-        guess = Point(coef, sum(weight * point.z for weight, point in mix))
-    change = (
-        newton.loss(guess.z) - newton.loss(last.z) + penalty.change(last.coef, guess.coef).sum()
-    )
-    return guess if change < 0 else last
+    used = slice(-2 if penalty.kinked().any() else 0, None)  # kinks spoil a parabola
+    mix = np.linalg.inv(np.vander(known[used], increasing=True))[0]
+    coef = sum(weight * point.coef for weight, (_, point) in zip(mix, trail[used], strict=True))
+    guess = newton.at(penalty.clip(np.where((coef * last.coef > 0) | (penalty.l1 == 0), coef, 0)))
+    return guess if last.rise(guess, penalty) < 0 else last

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlin import parallel
 from jaxlin.arrays import EPS, Array
-from jaxlin.engine import newton_step
+from jaxlin.engine import certificate, newton_step
 from jaxlin.engine.glm import UNPENALISED
 from jaxlin.engine.lanes import Accuracy
 from jaxlin.engine.newton_step import Matrix, Products, RowHessian
@@ -17,9 +17,6 @@ from jaxlin.penalty import Penalty
 from jaxlin.solvers.newton import SAFETY, SUFFICIENT
 from jaxlin.status import Status
 
-# Where no gap can close, a gradient must be too small to matter at this share of the usual
-# curvature, which is the least that a float64 Hessian could show.
-FAINTEST_CURVATURE = EPS
 # The largest Hessian that is ever written out takes 32 MB, and about a second to factorise.
 MOST_ORDER = 2000
 # The interpreter's time for one conjugate-gradient step, in multiply-adds.
@@ -36,8 +33,8 @@ NEARLY_ACTIVE = 0.9
 FORCING = 1e-2
 # Steps that lower neither the objective nor its gradient, after which rounding is the cause.
 MOST_IDLE = 4
-# A loss of unknown shape may be flat; it keeps at least this share of the usual curvature.
-LEAST_DAMPING = 1e-12
+# A loss of unknown shape may be flat; it gets between these shares of the usual curvature.
+LEAST_DAMPING, FIRST_DAMPING = 1e-12, 1e-2
 
 
 class Training(NamedTuple):
@@ -55,6 +52,18 @@ class Training(NamedTuple):
 class Point(NamedTuple):
     coef: Array  # (outputs, features + 1), for unit-scaled columns
     z: Array
+    loss: float
+
+    def rise(self, other: "Point", penalty: Penalty) -> float:
+        """Of the objective, from here to `other`."""
+        return other.loss - self.loss + penalty.change(self.coef, other.coef).sum()
+
+
+class Step(NamedTuple):
+    target: Array  # the coefficients that minimise the model
+    move: Array  # of z
+    gain: float  # the model's decrease
+    exact: bool  # whether no step could gain more
 
 
 class Newton:
@@ -73,15 +82,19 @@ class Newton:
     def at(self, coef: Array) -> Point:
         on = self.on
         z = on.columns.times(coef) if coef[:, :-1].any() else coef[:, -1:] + np.zeros(on.y.shape)
-        return Point(coef, z + on.offset)
+        return self._point(coef, z + on.offset)
 
     def empty(self) -> Point:
         coef = np.zeros((len(self.on.y), len(self.live)))
         coef[:, -1] = self.on.level
         return self.at(self.on.weights.clip(coef))
 
-    def loss(self, z: Array) -> float:
-        return float((self.on.family.excess(self.on.y, z) - self.on.floor) @ self.on.share)
+    def _point(self, coef: Array, z: Array) -> Point:
+        on = self.on
+        return Point(coef, z, float((on.family.excess(on.y, z) - on.floor) @ on.share))
+
+    def _noise(self, loss: float) -> float:
+        return 32 * EPS * (abs(loss) + self.on.null)
 
     def _rows(self, z: Array, damping: float) -> tuple[Array, RowHessian]:
         family, y, share = self.on.family, self.on.y, self.on.share
@@ -98,6 +111,7 @@ class Newton:
         for last in (False, False, False, True):
             slope = derivative.sum(1) * self.on.columns.intercept
             shift = -newton_step.solve(rows.total(), slope)
+            shift -= shift.mean() * self.on.family.shift_invariant
             doubt = np.sqrt(abs(shift @ slope) / self.on.null)
             if last or self.unbounded or not aim / 10 < doubt < 1:
                 break
@@ -105,24 +119,21 @@ class Newton:
             trial = self._rows(z, damping)
             if not np.linalg.norm(trial[0].sum(1)) < np.linalg.norm(slope):
                 break
-            point, (derivative, rows) = Point(point.coef.copy(), z), trial
-            point.coef[:, -1] += shift
+            coef = np.column_stack([point.coef[:, :-1], point.coef[:, -1] + shift])
+            point, (derivative, rows) = self._point(coef, z), trial
         return point, derivative, rows, doubt**2 * SAFETY if self.unbounded else doubt
 
     def _working_set(self, penalty: Penalty, coef: Array, gradient: Array) -> tuple[Array, bool]:
         """The columns that a step may move, and whether that is all that would."""
         used = (penalty.is_smooth_at(coef).any(0) & self.live)[:-1]
         eased = penalty._replace(l1=NEARLY_ACTIVE * penalty.l1)
-        pull = abs(eased.residual(coef, gradient)).max(0)[:-1] * (~used & self.live[:-1])
+        pull = abs(eased.residual(coef, gradient)).max(0)
+        near = np.flatnonzero((pull > 0)[:-1] & ~used)
+        violation = pull[near] - (1 - NEARLY_ACTIVE) * penalty.l1[near]
         # Doubling at most keeps the free columns fewer than the rows, and their Hessian regular.
         room = max(int(used.sum()), 32 + self.on.columns.shape[0] // 50)
-        if np.count_nonzero(pull) <= room:
-            return np.flatnonzero(used | (pull > 0)), True
-        pull -= (1 - NEARLY_ACTIVE) * penalty.l1[:-1]
-        pull[used | ~self.live[:-1] | (pull == -(1 - NEARLY_ACTIVE) * penalty.l1[:-1])] = -np.inf
-        best = np.argpartition(-pull, room)
-        used[best[:room]] = True
-        return np.flatnonzero(used), pull[best[room]] <= 0
+        used[near if len(near) <= room else near[np.argpartition(-violation, room)[:room]]] = True
+        return np.flatnonzero(used), bool((violation > 0).sum() <= room)
 
     @cached_property
     def _whitening(self) -> tuple[Operator, Array, Array, Array]:
@@ -157,8 +168,8 @@ class Newton:
     def _step(
         self, penalty: Penalty, coef: Array, gradient: Array, derivative: Array, rows: RowHessian,
         forcing: float,
-    ) -> tuple[Array, Array, float, bool]:  # fmt: skip
-        """The model's minimiser, its move of z, its gain, and whether that gain is exact."""
+    ) -> Step:  # fmt: skip
+        """By conjugate gradients, until they have cost as much as the Hessian would."""
         on, kinked = self.on, penalty.kinked().any()
         columns, complete, width = on.columns, True, int(np.count_nonzero(self.live[:-1]))
         index: Array = slice(None)
@@ -166,7 +177,7 @@ class Newton:
             index, complete = self._working_set(penalty, coef, gradient)
             columns, width, index = columns.take(index), len(index), np.r_[index, -1]
         part, start = penalty.take(index), coef[:, index]
-        work = self._matrix_work(width, kinked)
+        work, noise = self._matrix_work(width, kinked), (2 * EPS) ** 2 * on.null * self.usual
         budget = work / (2 * columns.work * len(coef) + STEP_OVERHEAD)
         unpenalised = not (kinked or penalty.ridge.any())
         self.needs_matrix |= unpenalised and work < RANK_WORK
@@ -174,7 +185,6 @@ class Newton:
         if not exact:
             model = Products(columns, rows, self._diagonal(columns, rows, part), ~part.kinked())
             most = int(min(budget, MOST_STEPS))
-            noise = (10 * EPS) ** 2 * on.null
             target[:, index], gain, solved = newton_step.minimize(
                 model, part, start, gradient[:, index], forcing, most, noise
             )
@@ -182,19 +192,21 @@ class Newton:
         elif kinked:
             matrix = Matrix(newton_step.full_hessian(columns, rows), part.ridge)
             target[:, index], gain, exact = newton_step.minimize(
-                matrix, part, start, gradient[:, index], 1e-12, 100 + 3 * width, EPS**2 * on.null
+                matrix, part, start, gradient[:, index], 1e-12, 100 + 3 * width, noise
             )
         else:
             target, gain = self._whitened_step(penalty, coef, derivative, rows)
         target = np.where(self.live, target, coef)
-        return target, columns.times(target[:, index] - start), gain, exact and complete
+        if on.family.shift_invariant:  # or rounding would carry all the classes away together
+            target -= (target - coef).mean(0) * ~penalty.kinked()
+        return Step(target, columns.times(target[:, index] - start), gain, exact and complete)
 
     def _diagonal(self, columns: Operator, rows: RowHessian, penalty: Penalty) -> Array:
         """The preconditioner."""
         weight, ridge = rows.diagonal(), penalty.ridge
         if penalty.kinked().any() or not ridge[:-1].all():
             diagonal = columns.squares(weight) + ridge
-            return np.where(diagonal > 0, diagonal, np.inf)
+            return np.where(diagonal > 0, diagonal, self.usual)
         # The columns have unit scale, and a ridge covers those whose rows have little curvature.
         diagonal = weight.sum(1, keepdims=True) + ridge
         if columns.shape[1] > columns.shape[0]:
@@ -205,16 +217,31 @@ class Newton:
 
     def _least_norm(self, coef: Array) -> Array:
         """The same predictions by the limit of ridge, if conjugate gradients can find it."""
-        on, metric = self.on, np.where(self.live, self.on.weights.ridge, np.inf)
-        least = metric[metric > 0].min(initial=1e300)
+        on, ridge = self.on, self.on.weights.ridge[:-1]
         # Unpenalised columns take all that they can; the intercept is orthogonal to the rest.
-        metric = np.r_[np.maximum(metric[:-1] / least, 1e-8), 1]
-        rows = RowHessian(np.broadcast_to(on.share, on.y.shape))
-        model = Products(on.columns, rows, metric, None)
+        least = ridge[self.live[:-1] & (ridge > 0)].min(initial=1e300)
+        metric = np.r_[np.maximum(ridge / least, 1e-8), 1]
+        model = Products(
+            on.columns, RowHessian(np.broadcast_to(on.share, on.y.shape)), metric, None
+        )
         size, pull = model.along(coef)
         nothing = Penalty(np.zeros(1), np.zeros(1))
-        found = newton_step.minimize(model, nothing, 0 * coef, -pull(), 1e-28, 5 * MOST_STEPS)[0]
-        return found if model.along(found - coef)[0] <= 1e-20 * size else coef
+        found = newton_step.minimize(model, nothing, 0 * coef, -pull(), 1e-28, MOST_STEPS)[0]
+        miss = (on.columns.times(found - coef) ** 2 @ on.share).sum()
+        return found if miss <= 1e-20 * size else coef
+
+    def _measure(
+        self, penalty: Penalty, point: Point, gradient: Array, objective: float
+    ) -> tuple[float, bool, float]:
+        """The gap, whether it is of the first order in the gradient, and the gradient's square."""
+        null, slopes = self.on.null, penalty.take(np.s_[:-1])
+        coef, gradient = point.coef[:, :-1], gradient[:, :-1]
+        residual = slopes.residual(coef, gradient)
+        curved, dual = certificate.by_curvature(slopes, residual, self.usual), objective
+        if slopes.kinked().any():
+            dual = certificate.by_duality(slopes, coef, gradient, point.loss)
+        size = (residual**2 / (self.usual + slopes.ridge)).sum()
+        return min(curved, dual) / null, dual < curved, size / null
 
     def solve(
         self, penalty: Penalty, point: Point, accuracy: Accuracy, aim: float
@@ -223,50 +250,44 @@ class Newton:
         on, family, kinked = self.on, self.on.family, penalty.kinked().any()
         free = self.live & (penalty.l1 == 0) & (penalty.ridge == 0)
         can_separate = family.classifies or isinstance(family, Poisson)
+        # Separated rows pass every test of the gap, so a minimum must first be shown to exist.
         unproven = can_separate and free[:-1].any() and not self.unbounded
-        damping, separable = 1e-2 * (not family.saturates), self.unbounded
-        least_size, idle, fell, gain, n_iter = np.inf, 0, True, np.inf, 0
+        damping, separable = FIRST_DAMPING * (not family.saturates), self.unbounded
+        least_size, lowest, idle, n_iter = np.inf, np.inf, 0, 0
         while True:
             parallel.checkpoint()
-            point, derivative, rows, doubt = self._balanced(point, damping, max(aim, 1e-14))
-            coef, loss = point.coef, self.loss(point.z)
-            gradient = on.columns.transposed_times(derivative)
-            objective = loss + penalty.value(coef).sum()
-            residual = penalty.residual(coef, gradient)[:, :-1] ** 2
-            stiffness = penalty.ridge[:-1]
-            size = (residual / (self.usual + stiffness)).sum() / on.null + doubt**2
-            gap = (residual / np.maximum(stiffness, FAINTEST_CURVATURE * self.usual)).sum() / 2
-            dual = _duality_gap(penalty, coef, gradient, loss) if kinked else objective
-            gap, linear = min(gap, dual) / on.null + doubt, dual < gap
+            point, derivative, rows, doubt = self._balanced(point, damping, max(aim, 100 * EPS))
+            coef, gradient = point.coef, on.columns.transposed_times(derivative)
+            objective = point.loss + penalty.value(coef).sum()
+            gap, linear, size = self._measure(penalty, point, gradient, objective)
+            gap, size = gap + doubt, size + doubt**2
             goal = aim * (np.clip(objective / on.null, 1e-4, 1) if family.saturates else 1)
+            fell = objective < lowest - self._noise(point.loss)
             idle = 0 if fell or size < least_size / 2 else idle + 1
-            least_size, met = min(size, least_size), gap <= accuracy.tol and not unproven
-            if met and (gap <= goal or idle or size < (10 * EPS) ** 2):
+            least_size, lowest = min(size, least_size), min(objective, lowest)
+            finished = gap <= goal or idle or size < (10 * EPS) ** 2
+            if finished and gap <= accuracy.tol and not unproven:
                 break
 
             # Solve the model no better than it is true, nor than the certificate needs.
             needed = (max(goal, EPS**2) / gap) ** (1 + linear) / 10
-            true = 0 if isinstance(family, Squared) and not kinked else min(size**0.5, FORCING)
-            forcing = min(max(true, needed, 1e-16), FORCING)
-            target, move, gain, exact = self._step(
-                penalty, coef, gradient, derivative, rows, forcing
-            )
-            gain /= on.null
-            if exact and damping <= 100 * LEAST_DAMPING:
+            true = 0 if isinstance(family, Squared) and not kinked else size**0.5
+            forcing = min(max(true, needed, EPS), FORCING)
+            step = self._step(penalty, coef, gradient, derivative, rows, forcing)
+            gain = step.gain / on.null
+            if step.exact and damping <= 100 * LEAST_DAMPING:
                 # A kink can hide a gain of the first order from the model.
                 gap = min(gap, (SAFETY * gain) ** (0.5 if kinked else 1))
-            if unproven and SAFETY * gain <= UNPENALISED and size <= UNPENALISED:
-                unproven, drift = False, on.columns.times((target - coef) * free)
+            if unproven and max(gain, size) <= UNPENALISED:
+                unproven, drift = False, on.columns.times((step.target - coef) * free)
                 if family.shrinkage(on.y, point.z, drift).max() > 0.5:
                     separable, gap = True, min(gap, SAFETY * gain)
+                    # With some columns penalised, every later lane has these free ones too.
                     self.unbounded = bool((self.live & ~free).any())
-                    break
-            met = gap <= accuracy.tol and not unproven
-            if idle >= MOST_IDLE or n_iter >= accuracy.max_iter or (met and gap <= goal):
+            met = not unproven and gap <= (accuracy.tol if separable else goal)
+            if met or idle >= MOST_IDLE or n_iter >= accuracy.max_iter:
                 break
-            if met and separable:
-                break
-            point, length, fell = self._search(penalty, point, gradient, loss, target, move)
+            point, length = self._search(penalty, point, gradient, step)
             n_iter += 1
             if damping:
                 damping = np.clip(damping * (0.03 if length == 1 else 2 / length), LEAST_DAMPING, 1)
@@ -286,42 +307,17 @@ class Newton:
         elif not penalty.ridge.any():
             coef = self._least_norm(coef)
         moved = self.at(coef)
-        harm = self.loss(moved.z) - self.loss(point.z) + penalty.change(point.coef, coef).sum()
-        return moved if harm <= UNPENALISED * self.on.null else point
+        return moved if point.rise(moved, penalty) <= UNPENALISED * self.on.null else point
 
     def _search(
-        self, penalty: Penalty, point: Point, gradient: Array, loss: float, target: Array,
-        move: Array,
-    ) -> tuple[Point, float, bool]:  # fmt: skip
-        """The next point, the share of the step taken, and whether the objective visibly fell."""
-        step, noise = target - point.coef, 32 * EPS * (abs(loss) + self.on.null)
-        slope = min(np.vdot(gradient, step) + penalty.change(point.coef, target).sum(), 0)
+        self, penalty: Penalty, point: Point, gradient: Array, step: Step
+    ) -> tuple[Point, float]:
+        """The next point, and the share of the step that it took."""
+        change, noise = step.target - point.coef, self._noise(point.loss)
+        slope = min(np.vdot(gradient, change) + penalty.change(point.coef, step.target).sum(), 0)
         for length in 0.4 ** np.arange(60):
-            coef = target if length == 1 else penalty.clip(point.coef + length * step)
-            z = point.z + length * move
-            change = self.loss(z) - loss + penalty.change(point.coef, coef).sum()
-            if change <= SUFFICIENT * length * slope + noise:
-                return Point(coef, z), length, change < -noise
-        return point, length, False
-
-
-def _duality_gap(penalty: Penalty, coef: Array, gradient: Array, loss: float) -> float:
-    """With the rows' derivatives shrunk until the L1 weights and bounds can balance them.
-
-    The ridge counts as part of the loss. By convexity the shrinking costs at most its share of
-    that loss, so no conjugate is needed.
-    """
-    coef, penalty = coef[:, :-1], penalty.take(np.s_[:-1])
-    pull = penalty.ridge * coef
-    slope = gradient[:, :-1] + pull
-    strength, best = abs(slope), 0.0
-    if penalty.bounds is not None:
-        wall = np.where(slope > 0, *penalty.bounds)
-        strength = strength * np.isinf(wall)
-    shrink = 1 / np.fmax.reduce(strength / penalty.l1, None, initial=1)
-    if penalty.bounds is not None:
-        best = penalty.clip(
-            np.where(np.isfinite(wall) & (shrink * abs(slope) > penalty.l1), wall, 0)
-        )
-    rest = (penalty.l1 * (abs(coef) - abs(best)) + shrink * slope * (coef - best)).sum()
-    return max((1 - shrink) * (loss + np.vdot(pull, coef) / 2) + rest, 0)
+            coef = step.target if length == 1 else penalty.clip(point.coef + length * change)
+            trial = self._point(coef, point.z + length * step.move)
+            if point.rise(trial, penalty) <= SUFFICIENT * length * slope + noise:
+                return trial, length
+        return point, length

@@ -96,7 +96,9 @@ class Products:
         """The loss's curvature along `step`, and a way to get the change in its gradient."""
         move = self.columns.times(step)
         pull = self.rows.times(move)
-        return np.vdot(move, pull), lambda: self.columns.transposed_times(pull)
+        # Rounding must not show a flat direction as bending down.
+        least = EPS * np.vdot(step, step / self.inverse)
+        return max(np.vdot(move, pull), least), lambda: self.columns.transposed_times(pull)
 
     def direction(self, residual: Array, stuck: Array) -> tuple[Array, float]:
         """Downhill, with `stuck` coordinates moving against their residual or not at all.
@@ -131,7 +133,8 @@ class Matrix:
         return max(np.vdot(step, pull), 0), lambda: pull
 
     def direction(self, residual: Array, stuck: Array) -> tuple[Array, float]:
-        slope, stuck = residual.ravel(), stuck.ravel()
+        slope = residual.ravel()
+        stuck = np.zeros(len(slope), bool) if stuck is None else stuck.ravel()
         free = ~stuck | (slope != 0)
         while True:
             step = np.zeros_like(slope)
@@ -150,11 +153,11 @@ def minimize(
     gradient: Array,
     forcing: float,
     most: int,
-    floor: float = 0,
+    noise: float = 0,
 ) -> tuple[Array, float, bool]:
     """The new coefficients, the model's decrease, and whether `most` steps were enough.
 
-    It stops once the residual's square is `forcing` times what it was, or is below `floor`.
+    It stops once the residual's square is `forcing` times what it was, or below `noise`.
     """
     kinked, gain, stuck = penalty.kinked().any(), 0.0, None
     for count in range(most):
@@ -163,10 +166,12 @@ def minimize(
             residual, stuck = penalty.residual(coef, gradient), ~penalty.is_smooth_at(coef)
         else:
             residual = gradient + penalty.ridge * coef
+        if np.vdot(residual, residual) <= noise:
+            return coef, gain, True
         step, size = model.direction(residual, stuck)
         if count == 0:
-            floor = max(floor, forcing * size)
-        if not size > floor:
+            goal = forcing * size
+        if not size > goal:
             return coef, gain, True
         slope, (curvature, pull) = np.vdot(step, residual), model.along(step)
         length = -slope / (curvature + np.vdot(penalty.ridge * step, step))

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxlin import parallel
-from jaxlin.arrays import Array, each_chunk
+from jaxlin import parallel, sparse
+from jaxlin.arrays import Array, chunks, each_chunk
 from jaxlin.engine.fold_data import PIECE_VALUES, FoldData
 from jaxlin.engine.lanes import BUDGET_BYTES
 
@@ -15,6 +15,41 @@ from jaxlin.engine.lanes import BUDGET_BYTES
 MOST_IMPLICIT_OFFSET = 100
 # A stored value of a sparse product takes as long as this many multiply-adds of a matrix product.
 SPARSE_COST, DENSE_COST = 25, 10
+# A product of fewer values is over before threads have started.
+LEAST_SHARED_VALUES = 2**21
+
+
+class Bands:
+    """A matrix cut across the order of its storage, so that a lone fit multiplies on every core."""
+
+    def __init__(self, X: Array) -> None:
+        self.by_column = X.format == "csc" if sparse.is_sparse(X) else X.flags.f_contiguous
+        X = X.T if self.by_column else X
+        self.bands = [(slice(None), X, X.T)]
+        if X.size > LEAST_SHARED_VALUES:
+            parts = chunks(X.shape[0], -(-X.shape[0] // parallel.WORKERS))
+            self.bands = [(part, *_band(X, part)) for part in parts]
+
+    def times(self, values: Array, transposed: bool = False) -> Array:
+        """`values @ X.T`, or `values @ X`."""
+        if transposed == self.by_column:
+            parts = parallel.run(lambda band: band[1] @ values.T, self.bands, np.inf)
+            return np.ascontiguousarray(np.concatenate(parts).T)
+        parts = parallel.run(lambda band: band[2] @ values[:, band[0]].T, self.bands, np.inf)
+        return np.ascontiguousarray(sum(parts[1:], parts[0]).T)
+
+
+def _band(X: Array, rows: slice) -> tuple[Array, Array]:
+    """Those rows and their transpose, as views."""
+    if not sparse.is_sparse(X):
+        return X[rows], X[rows].T
+    # SciPy's slices and constructors would copy.
+    starts = X.indptr[rows.start : rows.stop + 1]
+    band, stored = type(X)((len(starts) - 1, X.shape[1])), slice(starts[0], starts[-1])
+    both = band, band.T
+    for view in both:
+        view.data, view.indices, view.indptr = X.data[stored], X.indices[stored], starts - starts[0]
+    return both
 
 
 @dataclass
@@ -57,7 +92,7 @@ class Operator:
 
     @property
     def is_sparse(self) -> bool:
-        return not isinstance(self.X, np.ndarray)
+        return sparse.is_sparse(self.X)
 
     @property
     def work(self) -> int:
@@ -77,8 +112,8 @@ class Operator:
         return self.X.tocsc()
 
     @cached_property
-    def _transposed(self) -> Array:
-        return self.X.T
+    def _bands(self) -> Bands:
+        return Bands(self.X)
 
     def take(self, index: Array) -> "Operator":
         """Those columns, in ascending order, of an operator that has all of its own."""
@@ -97,7 +132,7 @@ class Operator:
         for part in each_chunk(self.shape[0], PIECE_VALUES // max(X.shape[1], 1)):
             parallel.checkpoint()
             piece = X[part if self.rows is None else self.rows[part]]
-            yield part, (piece.toarray() if self.is_sparse else piece)[:, index] - centre
+            yield part, sparse.dense(piece)[:, index] - centre
 
     def pieces(self) -> Iterator[tuple[slice, Array]]:
         """The columns written out, a few rows at a time."""
@@ -114,7 +149,7 @@ class Operator:
         slopes, level = slopes * self.inverse, coef[:, -1:] * self.intercept
         if not self._is_direct:
             return np.hstack([slopes @ piece.T for _, piece in self._centred()]) + level
-        z = np.ascontiguousarray((self.X @ slopes.T).T)
+        z = self._bands.times(slopes)
         z = z if self.rows is None else z[:, self.rows]
         return z + (level - slopes @ self.centre[:, None])
 
@@ -127,7 +162,7 @@ class Operator:
         if self.rows is not None:
             values, given = np.zeros((len(values), self.X.shape[0])), values
             values[:, self.rows] = given
-        return (self._transposed @ values.T).T
+        return self._bands.times(values, transposed=True)
 
     def transposed_times(self, values: Array) -> Array:
         total = values.sum(1, keepdims=True)
@@ -141,8 +176,7 @@ class Operator:
         """Each column's weighted sum of squares."""
         total = weight.sum(1, keepdims=True)
         if self.is_sparse:
-            X = self._transposed
-            sums = (type(X)((X.data**2, X.indices, X.indptr), X.shape) @ weight.T).T
+            sums = weight @ sparse.with_values(self.X, self.X.data**2)
             sums = abs(sums + self.centre * (total * self.centre - 2 * self._sums(weight)))
         else:
             sums = sum(weight[:, part] @ piece**2 for part, piece in self._centred())
