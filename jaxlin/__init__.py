@@ -8,6 +8,7 @@ from jaxlin.descent import GradientDescent
 from jaxlin.discriminant import lda, qda
 from jaxlin.history import History
 from jaxlin.inference import Summary, summary
+from jaxlin.inputs.shards import LocalRows
 from jaxlin.losses import Loss
 from jaxlin.model import Model
 from jaxlin.preprocessing import (
@@ -28,6 +29,7 @@ __all__ = [
     "ConvergenceWarning",
     "GradientDescent",
     "History",
+    "LocalRows",
     "Loss",
     "Model",
     "Params",

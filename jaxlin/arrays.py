@@ -24,6 +24,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_sharded(array: Any) -> bool:
+    """Whether `array` is concrete, and no one device holds all of it."""
+    return isinstance(array, jax.Array) and not is_traced(array) and not array.is_fully_replicated
+
+
 @contextmanager
 def lenient() -> Iterator[None]:
     """The solvers broadcast ranks and mix precisions on purpose, whatever the caller forbids."""

@@ -54,7 +54,12 @@ def _from_file(
     return scoring.in_one_pass(problem, models) if models else []
 
 
-def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], None]) -> Evaluation:
+def evaluate(
+    study: Study,
+    scorers: list[Scorer],
+    advance: Callable[[float], None],
+    score_models: Callable[..., Array] = scoring.score_models,
+) -> Evaluation:
     problem = study.problem
     kept: Any = None
     start = 0
@@ -64,9 +69,7 @@ def evaluate(study: Study, scorers: list[Scorer], advance: Callable[[float], Non
         (fold, lanes), z = item
 
         def on(rows: Array, scorers: list[Scorer], loss: Array, z: Array = None) -> Array:
-            values = scoring.score_models(
-                problem, scorers, rows, lanes.coef, lanes.intercept, loss, z
-            )
+            values = score_models(problem, scorers, rows, lanes.coef, lanes.intercept, loss, z)
             return np.where(lanes.status == Status.DIVERGED, np.nan, values)
 
         held_out = on(fold.test, scorers, lanes.known_loss[:, 0], z)

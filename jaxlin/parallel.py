@@ -53,6 +53,20 @@ def computing() -> Iterator[None]:
             _limits.pop().restore_original_limits()
 
 
+@contextmanager
+def threads(allowed: bool) -> Iterator[None]:
+    """Collectives must come in one order on every host, so they cannot run beside other tasks."""
+    before, _task.alone = getattr(_task, "alone", False), not allowed
+    try:
+        yield
+    finally:
+        _task.alone = before
+
+
+def workers() -> int:
+    return 1 if getattr(_task, "alone", False) else WORKERS
+
+
 def checkpoint() -> None:
     """Ends a task whose caller was interrupted, or whose sibling failed."""
     if getattr(_task, "abandoned", None) and _task.abandoned.is_set():
@@ -62,7 +76,7 @@ def checkpoint() -> None:
 def run(function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
     """`[function(item) for item in items]`. `work` estimates its multiply-adds."""
     if (
-        min(len(items), WORKERS) < 2
+        min(len(items), workers()) < 2
         or work < LEAST_WORK * len(items)
         or hasattr(_task, "abandoned")
     ):

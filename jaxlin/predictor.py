@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin.arrays import Array, chunks, is_traced
 from jaxlin.inputs import settings, tables
 from jaxlin.inputs.problem import Schema
+from jaxlin.inputs.shards import shard_by_shard
 from jaxlin.losses import Logistic
 
 
@@ -81,14 +82,17 @@ class Predictor:
         z = self._predictor(X)
         return z if offset is None else z + tables.real_vector(offset, "offset", z.shape[-1], X)
 
+    @shard_by_shard
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The scores before any link, of shape (*batch, rows) or (*batch, rows, classes)."""
         return tables.like_input(decision(self.schema, self._scores(X, offset)), X)
 
+    @shard_by_shard
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Shape (*batch, rows, classes), the columns in the order of `classes`."""
         return tables.like_input(probabilities(self.schema, self._scores(X, offset)), X)
 
+    @shard_by_shard
     def predict(self, X: Any, *, threshold: Any = None, offset: Any = None) -> Array:
         """Values or labels, of shape (*batch, rows), or (*batch, rows, targets).
 

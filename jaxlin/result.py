@@ -137,7 +137,11 @@ class Sweep:
         or "decision_function". A row tested often gets its mean score, one never tested NaN.
         """
         self._choice(False)
-        assert self.held_out is not None
+        if self.held_out is None:
+            raise ValueError(
+                "held_out_predictions is not supported after a sweep of sharded rows. Pass "
+                "keep_fold_models=True and fold ids as cv, and predict with fold_models."
+            )
         models, rows, ends, shift, count = jax.device_get(self.held_out)
         schema, finish = models.schema, METHODS[settings.choice(method, "method", METHODS)]
         table = tables.matching_table(X, schema.names, schema.features)

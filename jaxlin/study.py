@@ -56,6 +56,7 @@ class Study:
     scores_training: bool = False
     # "loo" or "alo": rows are left out by formula, and the only fold trains on all of them.
     shortcut: str | None = None
+    data_type: type[FoldData] = FoldData
     # The latest data and solver, by degree and batch: finishing the best models reuses them.
     _latest: dict[tuple[int, int], tuple[FoldData, list[Any]]] = field(default_factory=dict)
     # If the values of X are still unchecked: the problem, checked by its moments.
@@ -125,7 +126,7 @@ class Study:
             gram = self._squared and problem.is_narrow
             if self.descent is not None:
                 gram = self.descent.needs_gram(problem, self.points)
-            data = FoldData(problem, self._batches[batch], gram, self.scores_training)
+            data = self.data_type(problem, self._batches[batch], gram, self.scores_training)
             self._latest = {(degree, batch): (data, [])}
         return self._latest[degree, batch]
 

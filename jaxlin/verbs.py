@@ -1,5 +1,6 @@
 """`fit` and `sweep`."""
 
+from dataclasses import replace
 from typing import Any
 
 from jaxlin import diagnosis, parallel, per_target
@@ -7,11 +8,12 @@ from jaxlin.arrays import lenient
 from jaxlin.assembly import assemble
 from jaxlin.descent import GradientDescent
 from jaxlin.evaluation import evaluate, study_scorers
-from jaxlin.inputs import settings, tables
+from jaxlin.inputs import settings, shards, tables
 from jaxlin.model import Model
 from jaxlin.planning import plan
 from jaxlin.progress import Progress
 from jaxlin.result import Sweep
+from jaxlin.sharded import study as sharded
 from jaxlin.status import Status
 from jaxlin.traced import study as traced
 from jaxlin.traced.arguments import is_any_traced
@@ -70,8 +72,9 @@ def fit(
     if is_any_traced(arguments):
         with lenient():
             return tables.like_input(traced.fit(arguments), X, dtype)
-    with parallel.computing():
-        study = plan(**arguments)
+    spread = shards.is_spread(X)
+    with sharded.in_step() if spread else parallel.computing():
+        study = sharded.plan(arguments) if spread else plan(**arguments)
         with Progress(1, progress) as bar:
             ((_, lanes),) = study.run(True, bar.advance)
         diagnosis.warn(study, lanes.status, diverged_matters=True)
@@ -133,15 +136,18 @@ def sweep(
         with lenient():
             result = traced.sweep(arguments, scoring, keep_fold_models, **purpose)
         return tables.like_input(result, X, dtype)
-    with parallel.computing():
-        study = plan(**arguments, **purpose, keeps_folds=keep_fold_models)
+    spread, arguments = shards.is_spread(X), arguments | purpose | {"keeps_folds": keep_fold_models}
+    with sharded.in_step() if spread else parallel.computing():
+        study = sharded.plan(arguments, scoring) if spread else plan(**arguments)
         metrics = study_scorers(study, scoring)
         if settings.flag(alpha_per_target, "alpha_per_target"):
             per_target.require_possible(study, metrics[0])
         lanes = study.points * (len(study.folds) + (study.shortcut == "alo"))
         with Progress(lanes, progress) as bar:
-            found = evaluate(study, metrics, bar.advance)
+            found = (sharded.evaluate if spread else evaluate)(study, metrics, bar.advance)
         result = assemble(study, metrics, found, keep_fold_models)
+        if spread:
+            result = replace(result, held_out=None)
         if alpha_per_target:
             result = per_target.choose(study, metrics[0], found, result)
         diverged = (found.lanes.status == Status.DIVERGED).any(0)

@@ -35,10 +35,7 @@ def empty_model(data: FoldData) -> Empty:
         slope = bias * data.train.mean[:, None, :features] - data.train.product
         loss = family.value(mean[..., None], level[..., None])[:, 0]
         return Empty(level, loss, np.maximum(loss, np.sqrt(EPS)), unbounded, slope, bias)
-    rows, share = slice(None), data.row_shares()
-    found = constant.fit(
-        family, problem.encoded(rows), problem.offsets(rows), share, problem.fit_intercept
-    )
+    found = constant.fit(family, *data.host_rows(), problem.fit_intercept, data.gather)
     level, null, floor = jax.device_get(found)
     return Empty(level, np.full(data.folds, np.inf), null, unbounded, floor=floor)
 

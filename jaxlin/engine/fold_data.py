@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from jaxlin import mapped, moments, parallel, sparse
 from jaxlin.arrays import EPS, Array, chunks, on_cpu
 from jaxlin.blocks import Blocks
-from jaxlin.folds import Batch, by_class
+from jaxlin.folds import ALL_ROWS, Batch, batches, by_class
 from jaxlin.losses import Logistic, Squared
 from jaxlin.moments import Moments, Piece
 from jaxlin.penalty import Penalty
@@ -80,7 +80,27 @@ class FoldData:
 
     def same_folds(self, problem: Problem, gram: bool) -> "FoldData":
         """Another problem on the same rows."""
-        return FoldData(problem, self.given_batch, gram)
+        return type(self)(problem, self.given_batch, gram)
+
+    # Whatever else reads the rows goes through the next four, which sharded data overrides.
+
+    def summed(self, measure: Callable[["FoldData"], Any]) -> Any:
+        """Sums over all rows, given how to `measure` some of them."""
+        return measure(self)
+
+    def derived(self, make: Callable[["FoldData"], Problem]) -> "FoldData":
+        """The problem that `make` builds row by row, with no folds."""
+        problem = make(self)
+        return FoldData(problem, next(batches([ALL_ROWS], problem.rows, 1)), gram=False)
+
+    def host_rows(self) -> tuple[Array, Array, Array]:
+        """The encoded targets, the offsets and the `row_shares` of this host's rows."""
+        rows = slice(None)
+        return self.problem.encoded(rows), self.problem.offsets(rows), self.row_shares()
+
+    def gather(self, values: Array) -> Array:
+        """Every host's `values`, stacked."""
+        return values[None]
 
     def one_output(self, index: int) -> "FoldData":
         """The problem of one target, or of one class against the rest, on the same summaries."""
@@ -106,7 +126,7 @@ class FoldData:
             )
             if problem.is_narrow:
                 blocks, centre, scale = self.blocks(standard=True)
-                blocks = blocks._replace(y=np.asarray(blocks.y)[:, index, None].copy())
+                blocks = blocks._replace(y=blocks.host(blocks.y)[:, index, None].copy())
                 view._blocks = {True: (blocks, centre, scale)}
         else:
             view.problem = replace(problem, y=problem.y[:, index], family=Squared(), outputs=1)

@@ -20,8 +20,8 @@ from jaxlin.engine.lanes import (
     padded,
 )
 from jaxlin.engine.reduction import RowSpace
-from jaxlin.folds import ALL_ROWS, batches
 from jaxlin.penalty import Path, Penalty
+from jaxlin.problem import Problem
 from jaxlin.solvers import newton
 from jaxlin.status import Status
 
@@ -166,19 +166,22 @@ class Glm:
         problem, scaling = self.data.problem, self.data.scaling
         basis, rotation, weight = whitening
         basis = basis * (scaling.live / scaling.scale)[fold, :, None]
-        rows, row_weight = self.data.training_weights(fold)
-        narrow = replace(
-            problem,
-            X=(problem.X[rows] - scaling.centre[fold]) @ basis @ rotation,
-            y=problem.y[rows],
-            offset=None if problem.offset is None else problem.offset[rows],
-            weight=row_weight,
-            class_weight=None,
-            standardize=False,
-            penalty_factor=np.maximum(weight, np.finfo(float).tiny),
-            unit=np.ones(len(weight)),
-        )
-        data = FoldData(narrow, next(batches([ALL_ROWS], len(rows), 1)), gram=False)
+
+        def narrow(part: FoldData) -> Problem:
+            problem, (rows, row_weight) = part.problem, part.training_weights(fold)
+            return replace(
+                problem,
+                X=(problem.X[rows] - scaling.centre[fold]) @ basis @ rotation,
+                y=problem.y[rows],
+                offset=None if problem.offset is None else problem.offset[rows],
+                weight=row_weight,
+                class_weight=None,
+                standardize=False,
+                penalty_factor=np.maximum(weight, np.finfo(float).tiny),
+                unit=np.ones(len(weight)),
+            )
+
+        data = self.data.derived(narrow)
         lanes = Glm(data, 1).path(alpha, 0.0, accuracy, lambda lanes: None, mends=False).take(0)
         coef = lanes.coef @ rotation.T @ basis.T
         intercept = lanes.intercept - coef @ scaling.centre[fold]
@@ -197,10 +200,10 @@ class Walk:
         self.alpha = np.zeros(0)
         self.blocks = glm.blocks
         if not np.array_equal(self.folds, np.arange(glm.data.folds)):
-            weight, share = jax.device_get((glm.blocks.weight, glm.blocks.share))
+            weight, share = map(glm.blocks.host, (glm.blocks.weight, glm.blocks.share))
             self.blocks = self.blocks._replace(weight=weight, share=share).of_folds(self.folds)
         count, size = glm.live[self.folds].shape
-        reference = np.zeros((len(self.blocks.y), count, *self.blocks.y.shape[1:]))
+        reference = self.blocks.zeros(count)
         self.curvature = newton.Curvature(
             np.zeros((count, size, size)), reference, np.True_, np.True_
         )
@@ -239,7 +242,7 @@ class Walk:
         if guess is not None:
             trial[0][real], trial = guess, (trial[0], None)
         start = path.weights.take(np.s_[:, None]).clip(trial[0])
-        state = newton.begin(last, start, trial[1], self.curvature, wanted)
+        state = self.blocks.beside(newton.begin(last, start, trial[1], self.curvature, wanted))
 
         work = self.blocks.X.size * glm.data.problem.outputs * state.trial[..., 0].size
         per_call = int(

@@ -1,5 +1,7 @@
 """The default grid of alphas."""
 
+from functools import partial
+
 import numpy as np
 
 from jaxlin.arrays import Array, chunks, namespace
@@ -51,14 +53,24 @@ def _at_the_top(data: FoldData) -> tuple[Array, Array]:
             targets = mean[problem.features :, None]
             slope += family.derivative(targets, 0 * targets) * mean[: problem.features]
         return slope, family.max_curvature
-    rows, weight = data.training_weights(-1)
     if free.any():
         fitted = baseline.unpenalised(data, exact.solver_for).take((-1, 0))
-        coef = np.atleast_2d(fitted.coef) * problem.unit[free]
-        z = (problem.X[:, free] @ coef.T)[rows].T + np.reshape(fitted.intercept, (-1, 1))
+        coef, level = np.atleast_2d(fitted.coef) * problem.unit[free], fitted.intercept
     else:
-        z = baseline.empty_model(data).level[-1, :, None]
-    y, share = problem.encoded(rows), weight / weight.sum()
+        coef, level = None, baseline.empty_model(data).level[-1]
+    slope, curvature, spread = data.summed(partial(_sums, coef, level))
+    if np.isfinite(family.max_curvature):
+        return slope, family.max_curvature
+    return slope, curvature.max() or spread / baseline.empty_model(data).null[-1]
+
+
+def _sums(coef: Array, level: Array, data: FoldData) -> tuple[Array, Array, Array]:
+    """The gradient, the curvature and the squared residual of a fit on the unpenalised columns."""
+    problem, family, z = data.problem, data.problem.family, np.reshape(level, (-1, 1))
+    rows, weight = data.training_weights(-1)
+    if coef is not None:
+        z = z + (problem.X[:, problem.penalty_factor == 0] @ coef.T)[rows].T
+    y, share = problem.encoded(rows), weight / data.train.weight[-1]
     z = np.broadcast_to(z + problem.offsets(rows), y.shape)
     residual, curvature = family.derivative(y, z) * share, family.curvature(y, z) @ share
     centre = data.scaling.centre[-1]
@@ -69,11 +81,7 @@ def _at_the_top(data: FoldData) -> tuple[Array, Array]:
             residual[:, part] @ (problem.X[rows[part]] - centre)
             for part in chunks(len(rows), PIECE_VALUES // problem.features)
         )
-    if np.isfinite(family.max_curvature):
-        return slope, family.max_curvature
-    return slope, curvature.max() or (residual**2 / share).sum() / baseline.empty_model(data).null[
-        -1
-    ]
+    return slope, curvature, (residual**2 / share).sum()
 
 
 def auto_alphas(data: FoldData, l1_ratios: list[float]) -> np.ndarray:
@@ -83,5 +91,5 @@ def auto_alphas(data: FoldData, l1_ratios: list[float]) -> np.ndarray:
     weights = Penalty(weights.l1 * live, weights.ridge * live)
     slope, curvature = _at_the_top(data)
     pull = abs(slope / scale[-1]).max(0) * (weights.l1 > 0)
-    rows = problem.rows if problem.weight is None else int(np.count_nonzero(problem.weight))
+    rows = data.summed(lambda part: sum(map(len, part.cell_rows)))
     return span(pull, weights, curvature, np.array(l1_ratios), problem.features > rows)

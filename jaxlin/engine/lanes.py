@@ -53,7 +53,7 @@ def padded(values: np.ndarray, size: int) -> np.ndarray:
 
 def fold_groups(folds: int, most: int) -> list[np.ndarray]:
     """Equal runs of folds, at most `most` long, and on a CPU enough of them to occupy the cores."""
-    size = even_size(folds, min(most, -(-folds // (parallel.WORKERS if on_cpu() else 1))))
+    size = even_size(folds, min(most, -(-folds // (parallel.workers() if on_cpu() else 1))))
     return [np.arange(folds)[part] for part in chunks(folds, size)]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.arrays import Array, is_traced
+from jaxlin.arrays import Array, is_sharded, is_traced
 from jaxlin.inputs import sparse
 from jaxlin.mapped import is_mapped, slabs
 from jaxlin.sparse import is_sparse
@@ -65,7 +65,17 @@ def _from_objects(values: np.ndarray, name: str, names: Names) -> np.ndarray:
     return result
 
 
+def _require_whole(data: Any, name: str) -> None:
+    if is_sharded(data):
+        raise TypeError(
+            f"{name} is sharded over several devices, which is supported only by fit, sweep and "
+            f"predictions, on a sharded X and with nothing traced. To gather it, pass "
+            f"numpy.asarray({name})."
+        )
+
+
 def _as_array(data: Any, name: str) -> np.ndarray:
+    _require_whole(data, name)
     if is_sparse(data):
         raise TypeError(f"{name} is a sparse matrix, but must be dense. Pass {name}.toarray().")
     if np.ma.is_masked(data):
@@ -292,6 +302,7 @@ def recode(found: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
 
 def take(data: Any, rows: np.ndarray) -> Any:
     """Those rows of a table or vector, in its own kind of container."""
+    _require_whole(data, "X")
     if hasattr(data, "iloc"):
         return data.iloc[rows]
     if is_sparse(data):

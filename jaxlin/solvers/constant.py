@@ -1,5 +1,6 @@
 """The best intercept alone, for any loss and offset."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -21,28 +22,42 @@ class Constant(NamedTuple):
     floor: Array = None  # (rows,): each row's least loss, where the family does not know it
 
 
-def fit(family: Family, y: Array, offset: Array, share: Array, fit_intercept: bool) -> Constant:
-    """`y` is (outputs, rows) and `share` (folds, rows). This only starts and scales a solver."""
+def fit(
+    family: Family,
+    y: Array,
+    offset: Array,
+    share: Array,
+    fit_intercept: bool,
+    gather: Callable[[Array], Array] = lambda values: values[None],
+) -> Constant:
+    """`y` is (outputs, rows) and `share` (folds, rows). This only starts and scales a solver.
+
+    Where other hosts hold more rows, `gather` stacks every host's values.
+    """
+
+    def total(values: Array) -> Array:
+        return gather(values.sum(-1)).sum(0)
+
     xp = namespace(y, offset, share)
-    eps, mean = xp.finfo(share.dtype).eps, matmul(share, y.T)
+    eps, mean = xp.finfo(share.dtype).eps, gather(matmul(share, y.T)).sum(0)
     if not family.saturates:
         return _search(family, y, offset, share, fit_intercept)
     if isinstance(family, Poisson):
-        shift = xp.max(offset)
-        exposure = (share * xp.exp(offset - shift)).sum(1, keepdims=True)
+        shift = gather(xp.max(offset)).max()
+        exposure = total(share * xp.exp(offset - shift))[:, None]
         mean = xp.where(mean > 0, mean, eps)
         level, floor = xp.log(mean / exposure) - shift, mean[:, 0] * eps**0.5
     else:
         level, floor = family.link(xp.clip(mean, eps, 1 - eps)), eps**0.5
-        level = level - (share * offset).sum(1, keepdims=True)
+        level = level - total(share * offset)[:, None]
         if xp.ndim(offset) and fit_intercept:
             for _ in range(ROUNDS):
                 z = level[..., None] + offset
-                slope = (family.derivative(y, z) * share[:, None]).sum(-1)
-                curvature = (family.curvature(y, z) * share[:, None]).sum(-1)
+                slope = total(family.derivative(y, z) * share[:, None])
+                curvature = total(family.curvature(y, z) * share[:, None])
                 level = level - xp.clip(slope / (curvature + eps), -2, 2)
     level = level * fit_intercept
-    loss = (family.excess(y, level[..., None] + offset) * share).sum(-1)
+    loss = total(family.excess(y, level[..., None] + offset) * share)
     return Constant(level, xp.maximum(loss, floor))
 
 

@@ -5,15 +5,17 @@ that converges slowly each fold gets its own, in float64, at a lane that is stil
 worst case is exact Newton with a line search, one lane after another.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 
 from jaxlin.arrays import Array, namespace
-from jaxlin.blocks import Blocks
+from jaxlin.blocks import AXIS, Blocks
 from jaxlin.losses import Family
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import active_set, iterative, passes
@@ -279,28 +281,60 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     )  # fmt: skip
 
 
+def _on_each_device(
+    run: Callable[[Blocks, State], Any], blocks: Blocks, state: State, gives_state: bool = False
+) -> Any:
+    """Every device takes the same steps on its own blocks, and the passes combine their sums."""
+    if not blocks.spread:
+        return run(blocks, state)
+    split, whole = PartitionSpec(AXIS), PartitionSpec()
+    specs = jax.tree.map(lambda _: whole, state)
+    specs = specs._replace(curvature=specs.curvature._replace(reference=split))
+    return jax.shard_map(
+        lambda own, state: run(own._replace(used=own.used[0]), state),
+        mesh=blocks.spread.mesh,
+        in_specs=(split, specs),
+        out_specs=specs if gives_state else whole,
+        check_vma=False,
+    )(blocks, state)
+
+
+def _newton_step(state: State) -> Array:
+    return (state.trial - state.point.coef) / state.length[..., None]
+
+
 @partial(large_jit, static_argnames="family")
 def advance(
     family: Family, blocks: Blocks, path: Path, setting: Setting, state: State, until: Array
 ) -> State:
     """Iterate until every lane is done, or the block has had `until` iterations."""
-    return lax.while_loop(
-        lambda state: ~state.done.all() & (state.iteration < until),
-        partial(_iterate, family, blocks, path, setting),
-        state,
-    )
+
+    def run(blocks: Blocks, state: State) -> State:
+        return lax.while_loop(
+            lambda state: ~state.done.all() & (state.iteration < until),
+            partial(_iterate, family, blocks, path, setting),
+            state,
+        )
+
+    return _on_each_device(run, blocks, state, gives_state=True)
 
 
 @partial(jax.jit, static_argnames="family")
 def is_separable(family: Family, blocks: Blocks, state: State) -> Array:
     """Whether unpenalised lanes, finished with `exact`, have their minimum at infinity."""
-    step = (state.trial - state.point.coef) / state.length[..., None]
-    return passes.largest_shrinkage(family, blocks, state.point.coef, step) > 0.5
+
+    def run(blocks: Blocks, state: State) -> Array:
+        return passes.largest_shrinkage(family, blocks, state.point.coef, _newton_step(state))
+
+    return _on_each_device(run, blocks, state) > 0.5
 
 
 @partial(jax.jit, static_argnames="family")
 def has_minimum(family: Family, blocks: Blocks, state: State) -> Array:
     """True proves that an unpenalised lane's minimum is finite, whatever Hessian it ended on."""
-    step = (state.trial - state.point.coef) / state.length[..., None]
-    reference = state.curvature.reference
-    return passes.shrinkage_bound(family, blocks, state.point.coef, step, reference) < 0.5
+
+    def run(blocks: Blocks, state: State) -> Array:
+        step, reference = _newton_step(state), state.curvature.reference
+        return passes.shrinkage_bound(family, blocks, state.point.coef, step, reference)
+
+    return _on_each_device(run, blocks, state) < 0.5

@@ -14,6 +14,11 @@ from jaxlin.losses import Family, pair_positions
 STIFFNESS = 0.01
 
 
+def _pmin(values: Array, axis: str) -> Array:
+    """`lax.pmin` may drop a NaN on some devices and not on others, which would then part ways."""
+    return lax.all_gather(values, axis).min(0)
+
+
 def _stiffened(family: Family, blocks: Blocks, index: Array, z: Array, curvature: Array) -> Array:
     """Where a user's loss is straight, as Huber's tails are, Newton's steps would have no limit.
 
@@ -53,7 +58,10 @@ def evaluate(
         )
 
     zeros = jnp.zeros_like(coef)
-    return lax.fori_loop(0, blocks.used, add, (zeros[..., 0], zeros, zeros[..., 0] + 1))
+    loss, gradient, ratio = lax.fori_loop(
+        0, blocks.used, add, (zeros[..., 0], zeros, zeros[..., 0] + 1)
+    )
+    return *blocks.across(lax.psum, (loss, gradient)), blocks.across(_pmin, ratio)
 
 
 def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[Array, Array]:
@@ -83,7 +91,7 @@ def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[A
         jnp.zeros_like(blocks.y),
     )
     pairs, curvature = lax.fori_loop(0, blocks.used, add, zeros)
-    position = pair_positions(outputs)
+    pairs, position = blocks.across(lax.psum, pairs), pair_positions(outputs)
     full = pairs.reshape(sets, -1, columns, columns)[:, position].transpose(0, 1, 3, 2, 4)
     full = full.reshape(sets, len(coef), len(coef))
     return (full + full.mT) / 2, curvature
@@ -97,7 +105,8 @@ def _largest(blocks: Blocks, coef: Array, step: Array, measure: Callable[..., Ar
         counted = blocks.weights(index)[:, None] > 0
         return jnp.maximum(largest, jnp.where(counted, measure(index, z, move), 0).max(-1))
 
-    return lax.fori_loop(0, blocks.used, widen, jnp.zeros_like(coef[..., 0]))
+    largest = lax.fori_loop(0, blocks.used, widen, jnp.zeros_like(coef[..., 0]))
+    return -blocks.across(_pmin, -largest)
 
 
 def largest_shrinkage(family: Family, blocks: Blocks, coef: Array, step: Array) -> Array:
