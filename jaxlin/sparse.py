@@ -51,8 +51,8 @@ def measure(X: Array, y: Array, weight: Array | None, into: Moments, index: int)
     filled = np.bincount(X.indices, shares, features) > MOST_FILLED
     full, thin = np.flatnonzero(filled), np.flatnonzero(~filled)
     centred = np.r_[full, features : features + outputs]
-    offset[:features] = np.bincount(X.indices, shares * X.data, features)
-    square[:features] = np.bincount(X.indices, shares * X.data**2, features)
+    offset[:features] = share @ X
+    square[:features] = share @ with_values(X, X.data**2)
     square -= offset**2
     F, S = X[:, full], X[:, thin] if len(full) else X
 

@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 import jaxlin as jl
 from benchmarks.reference import Reference, worst_excess
-from jaxlin.engine import exact, newton_cg
+from jaxlin.engine import exact, newton_cg, operator
 from jaxlin.engine.matrix_free import MatrixFree
 from tests.data import ALPHAS, IDS, parameters, table
 
@@ -85,6 +85,16 @@ def test_factors_bounds_and_offsets_to_full_precision(route, loss, kind):
         assert not (l1_ratio and model.coef[..., -1].any())
 
 
+@pytest.mark.parametrize("kind", [sparse.csr_array, np.ascontiguousarray, np.asfortranarray])
+def test_products_in_bands_and_on_uncopied_columns(monkeypatch, kind):
+    monkeypatch.setattr(operator, "LEAST_SHARED_VALUES", 0)
+    monkeypatch.setattr(operator, "BUDGET_BYTES", 0)
+    X, y = thinned("logistic", features=12)
+    options = {"loss": "logistic", "l1_ratio": 1}
+    result = jl.sweep(kind(X), y, alpha=[0.05, 0.02], cv=IDS, keep_fold_models=True, **options)
+    assert worst_excess(result, X, y, IDS, **options) < 1e-6
+
+
 def test_class_weights_without_an_intercept(route):
     X, y = thinned("logistic")
     model = jl.fit(
@@ -150,6 +160,14 @@ def test_separation_is_reported(route, loss):
             model = jl.fit(sparse.csr_array(np.c_[X, column]), y, loss=loss, **options)
         assert np.isfinite(parameters(model)).all()
     assert jl.fit(sparse.csr_array(X), y, loss=loss).status == jl.Status.CONVERGED
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_wide_classes_are_separated(route, loss):
+    X, y = thinned(loss, rows=30, features=60)
+    with pytest.warns(jl.ConvergenceWarning, match="SEPARABLE"):
+        model = jl.fit(sparse.csr_array(X), y, loss=loss)
+    assert (model.predict(X) == y).all()
 
 
 def test_the_gap_bounds_an_unfinished_lane(route):

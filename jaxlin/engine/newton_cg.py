@@ -30,7 +30,7 @@ RANK_WORK = 1e10
 # The working set takes columns whose gradient is this close to their L1 weight.
 NEARLY_ACTIVE = 0.9
 # An inner solve may leave this share of its residual's square.
-FORCING = 1e-2
+FORCING = 5e-3
 # Steps that lower neither the objective nor its gradient, after which rounding is the cause.
 MOST_IDLE = 4
 # A loss of unknown shape may be flat; it gets between these shares of the usual curvature.
@@ -113,7 +113,8 @@ class Newton:
             shift = -newton_step.solve(rows.total(), slope)
             shift -= shift.mean() * self.on.family.shift_invariant
             doubt = np.sqrt(abs(shift @ slope) / self.on.null)
-            if last or self.unbounded or not aim / 10 < doubt < 1:
+            # If the intercept alone can gain the aim, the lane needs another step anyway.
+            if last or self.unbounded or not aim / 10 < doubt < aim**0.5:
                 break
             z = point.z + shift[:, None]
             trial = self._rows(z, damping)
@@ -182,6 +183,7 @@ class Newton:
         unpenalised = not (kinked or penalty.ridge.any())
         self.needs_matrix |= unpenalised and work < RANK_WORK
         target, exact = coef.copy(), budget < FEWEST_STEPS or (self.needs_matrix and work < np.inf)
+        move = None
         if not exact:
             model = Products(columns, rows, self._diagonal(columns, rows, part), ~part.kinked())
             most = int(min(budget, MOST_STEPS))
@@ -189,6 +191,7 @@ class Newton:
                 model, part, start, gradient[:, index], forcing, most, noise
             )
             self.needs_matrix |= not solved and work < np.inf
+            move = model.moved
         elif kinked:
             matrix = Matrix(newton_step.full_hessian(columns, rows), part.ridge)
             target[:, index], gain, exact = newton_step.minimize(
@@ -199,7 +202,8 @@ class Newton:
         target = np.where(self.live, target, coef)
         if on.family.shift_invariant:  # or rounding would carry all the classes away together
             target -= (target - coef).mean(0) * ~penalty.kinked()
-        return Step(target, columns.times(target[:, index] - start), gain, exact and complete)
+        move = columns.times(target[:, index] - start) if move is None else move
+        return Step(target, move, gain, exact and complete)
 
     def _diagonal(self, columns: Operator, rows: RowHessian, penalty: Penalty) -> Array:
         """The preconditioner."""
@@ -224,11 +228,10 @@ class Newton:
         model = Products(
             on.columns, RowHessian(np.broadcast_to(on.share, on.y.shape)), metric, None
         )
-        size, pull = model.along(coef)
+        size, go = model.along(coef)
         nothing = Penalty(np.zeros(1), np.zeros(1))
-        found = newton_step.minimize(model, nothing, 0 * coef, -pull(), 1e-28, MOST_STEPS)[0]
-        miss = (on.columns.times(found - coef) ** 2 @ on.share).sum()
-        return found if miss <= 1e-20 * size else coef
+        found = newton_step.minimize(model, nothing, 0 * coef, go(-1), 1e-28, MOST_STEPS)[0]
+        return found if (model.moved**2 @ on.share).sum() <= 1e-20 * size else coef
 
     def _measure(
         self, penalty: Penalty, point: Point, gradient: Array, objective: float
@@ -265,14 +268,18 @@ class Newton:
             fell = objective < lowest - self._noise(point.loss)
             idle = 0 if fell or size < least_size / 2 else idle + 1
             least_size, lowest = min(size, least_size), min(objective, lowest)
-            finished = gap <= goal or idle or size < (10 * EPS) ** 2
+            if unproven and family.classifies and not kinked and (free == self.live).all():
+                # If every row's own class is the likeliest, doubling the model always gains.
+                separable = family.value(on.y, point.z - on.offset).max() < np.log(2) / 2
+                unproven = not separable
+            finished = separable or gap <= goal or idle or size < (10 * EPS) ** 2
             if finished and gap <= accuracy.tol and not unproven:
                 break
 
             # Solve the model no better than it is true, nor than the certificate needs.
-            needed = (max(goal, EPS**2) / gap) ** (1 + linear) / 10
-            true = 0 if isinstance(family, Squared) and not kinked else size**0.5
-            forcing = min(max(true, needed, EPS), FORCING)
+            needed = (max(goal, EPS**2) / gap) ** (1 + linear) / 4
+            true = 0 if isinstance(family, Squared) and not kinked else size
+            forcing = min(max(true, needed, EPS, separable), FORCING)
             step = self._step(penalty, coef, gradient, derivative, rows, forcing)
             gain = step.gain / on.null
             if step.exact and damping <= 100 * LEAST_DAMPING:

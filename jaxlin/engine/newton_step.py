@@ -30,12 +30,17 @@ class RowHessian(NamedTuple):
         return self.weight * (move - (self.coupling * move).sum(0))
 
     def diagonal(self) -> Array:
-        return self.weight if self.coupling is None else self.weight * (1 - self.coupling)
+        if self.coupling is None:
+            return self.weight
+        # Summing the other classes keeps the digits that 1 - p loses when p is near 1.
+        likely = self.coupling > 0.9
+        return self.weight * np.where(likely, (self.coupling * ~likely).sum(0), 1 - self.coupling)
 
     def total(self) -> Array:
         """Summed over the rows: the Hessian of the intercepts."""
-        total = np.diag(self.weight.sum(1))
-        return total if self.coupling is None else total - self.weight @ self.coupling.T
+        total = np.zeros((1, 1)) if self.coupling is None else -self.weight @ self.coupling.T
+        np.fill_diagonal(total, self.diagonal().sum(1))
+        return total
 
 
 def solve(hessian: Array, values: Array) -> Array:
@@ -43,7 +48,10 @@ def solve(hessian: Array, values: Array) -> Array:
     scale = np.maximum(hessian.diagonal(), LEAST_DIAGONAL) ** -0.5
     scaled = hessian * scale * scale[:, None]
     np.fill_diagonal(scaled, 1 + 8 * EPS * len(scale))
-    return np.linalg.solve(scaled, values * scale) * scale
+    try:
+        return np.linalg.solve(scaled, values * scale) * scale
+    except np.linalg.LinAlgError:  # the rounding cancelled the damping exactly
+        return np.linalg.lstsq(scaled, values * scale)[0] * scale
 
 
 def full_hessian(columns: Operator, rows: RowHessian, basis: Array = None) -> Array:
@@ -90,15 +98,21 @@ class Products:
     def __init__(self, columns: Operator, rows: RowHessian, diagonal: Array, smooth: Array) -> None:
         self.columns, self.rows, self.smooth = columns, rows, smooth
         self.inverse = 1 / np.maximum(diagonal, LEAST_DIAGONAL)
+        self.moved = np.zeros(rows.weight.shape)  # the change in z so far
         self.last: tuple[Array, Array, float] | None = None
 
-    def along(self, step: Array) -> tuple[float, Callable[[], Array]]:
-        """The loss's curvature along `step`, and a way to get the change in its gradient."""
+    def along(self, step: Array) -> tuple[float, Callable[[float], Array]]:
+        """The loss's curvature along `step`, and a way to go along it: the gradient's change."""
         move = self.columns.times(step)
         pull = self.rows.times(move)
+
+        def go(length: float) -> Array:
+            self.moved += length * move
+            return self.columns.transposed_times(length * pull)
+
         # Rounding must not show a flat direction as bending down.
         least = EPS * np.vdot(step, step / self.inverse)
-        return max(np.vdot(move, pull), least), lambda: self.columns.transposed_times(pull)
+        return max(np.vdot(move, pull), least), go
 
     def direction(self, residual: Array, stuck: Array) -> tuple[Array, float]:
         """Downhill, with `stuck` coordinates moving against their residual or not at all.
@@ -128,9 +142,9 @@ class Matrix:
         self.hessian = hessian
         self.ridge = np.tile(ridge, len(hessian) // len(ridge))
 
-    def along(self, step: Array) -> tuple[float, Callable[[], Array]]:
+    def along(self, step: Array) -> tuple[float, Callable[[float], Array]]:
         pull = (self.hessian @ step.ravel()).reshape(step.shape)
-        return max(np.vdot(step, pull), 0), lambda: pull
+        return max(np.vdot(step, pull), 0), lambda length: length * pull
 
     def direction(self, residual: Array, stuck: Array) -> tuple[Array, float]:
         slope = residual.ravel()
@@ -173,7 +187,7 @@ def minimize(
             goal = forcing * size
         if not size > goal:
             return coef, gain, True
-        slope, (curvature, pull) = np.vdot(step, residual), model.along(step)
+        slope, (curvature, go) = np.vdot(step, residual), model.along(step)
         length = -slope / (curvature + np.vdot(penalty.ridge * step, step))
         if isinstance(model, Matrix):
             length = min(length, 1)
@@ -187,13 +201,13 @@ def minimize(
                 for trial in np.maximum([*length / 3.0 ** np.arange(MOST_SHORTENINGS), 0], first):
                     new = np.where(room <= trial, wall, coef + trial * step)
                     moved = new - coef
-                    curvature, pull = model.along(moved)
+                    curvature, go = model.along(moved)
                     curvature += np.vdot(penalty.ridge * moved, moved)
                     change = np.vdot(residual, moved) + curvature / 2
                     if change < first * slope / 2 or trial == first:
                         break
                 length = 1
-        coef, gradient, gain = new, gradient + length * pull(), gain - change
+        coef, gradient, gain = new, gradient + go(length), gain - change
     return coef, gain, False
 
 
