@@ -36,4 +36,5 @@ run <- function() {
   as.numeric(Sys.time() - start, units = "secs")
 }
 first <- run()
-cat(if (first > 4) first else median(replicate(if (first > 0.5) 3 else 9, run())))
+slow <- if (is.matrix(X)) 4 else 2
+cat(if (first > slow) first else median(replicate(if (first > 0.5) 3 else 9, run())))

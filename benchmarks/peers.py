@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit
 
-from benchmarks.timing import CORES, SLOW_SECONDS, best_threads
+from benchmarks.timing import CORES, best_threads
 
 FAMILIES = {"squared": "gaussian", "logistic": "binomial", "softmax": "multinomial"}
 
@@ -40,7 +40,7 @@ def glmnet(X, y, ids, alphas, loss, l1_ratio, standardize):
             done = subprocess.run(list(map(str, command)), capture_output=True, env=environment)
             if done.returncode == 0:
                 times.append(float(done.stdout))
-                if times[0] > SLOW_SECONDS:  # starting workers is then no cost worth avoiding
+                if sparse.issparse(X):  # seconds of work, which the workers always shorten
                     break
     return min(times, default=None)
 
