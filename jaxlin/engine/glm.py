@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin import parallel
-from jaxlin.arrays import EPS, Array, chunks, even_size
+from jaxlin.arrays import EPS, Array, even_size
 from jaxlin.engine import baseline
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import (
@@ -98,9 +98,16 @@ class Glm:
 
         def descend(folds: Array) -> Lanes:
             walk, parts = Walk(self, folds, l1_ratio, accuracy, mends), []
-            for part in chunks(len(penalised), self.chunk):
-                parts.append(walk.solve(penalised[part]))
+            rest = penalised
+            while len(block := rest[: self.chunk]):
+                count = (
+                    len(block)
+                    if walk.kinked
+                    else (block >= block[0] / newton.MOST_SMOOTH_SPAN).sum()
+                )
+                parts.append(walk.solve(block[:count]))
                 advance(parts[-1].status.size)
+                rest = rest[count:]
             if zeros := len(alpha) - len(penalised):
                 parts.append(walk.solve(alpha[-1:]).take(np.s_[:, np.zeros(zeros, int)]))
                 advance(parts[-1].status.size)
@@ -197,7 +204,7 @@ class Walk:
         self.glm, self.l1_ratio, self.accuracy, self.mends = glm, l1_ratio, accuracy, mends
         self.count, self.folds = len(folds), padded(folds, len(glm.groups[0]))
         self.point = newton.Point(*(part[self.folds] for part in glm.empty))
-        self.alpha = np.zeros(0)
+        self.alpha, self.kinked = np.zeros(0), l1_ratio > 0 or glm.weights.bounds is not None
         self.blocks = glm.blocks
         if not np.array_equal(self.folds, np.arange(glm.data.folds)):
             weight, share = map(glm.blocks.host, (glm.blocks.weight, glm.blocks.share))
@@ -242,7 +249,9 @@ class Walk:
         if guess is not None:
             trial[0][real], trial = guess, (trial[0], None)
         start = path.weights.take(np.s_[:, None]).clip(trial[0])
-        state = self.blocks.beside(newton.begin(last, start, trial[1], self.curvature, wanted))
+        state = self.blocks.beside(
+            newton.begin(last, start, trial[1], self.curvature, wanted, self.kinked)
+        )
 
         work = self.blocks.X.size * glm.data.problem.outputs * state.trial[..., 0].size
         per_call = int(

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, aligned_zeros, chunks, even_size
+from jaxlin.engine import direct
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import (
     BUDGET_BYTES,
@@ -34,6 +35,8 @@ TRUSTED_SHARE = 1e-9
 MOST_ALPHAS = 1024
 # Folds share a call only while their lanes hold this few coefficients, and overhead dominates.
 GROUP_VALUES = 2**14
+# Up to this many lanes are tried in NumPy, which needs no compilation.
+FEW_LANES = 4
 
 
 def _padded_size(features: int) -> int:
@@ -65,6 +68,8 @@ class LeastSquares:
             padded_with(1.0, weights.l1), padded_with(1.0, weights.ridge), bounds
         )
         self._spaces: dict[int, RowSpace] = {}
+        # By fold and l1_ratio: the conditions that a path has met.
+        self._conditions: dict[tuple[int, float], list[float]] = {}
 
     def path(
         self,
@@ -90,22 +95,58 @@ class LeastSquares:
         coef = start.coef * self.data.problem.unit * self.data.scaling.scale[-1]
         return self._solve(self.groups[-1][-1:], alpha, l1_ratio, accuracy, coef)
 
-    def _normal_equations(self, folds: Array) -> tuple[Array, Array]:
+    def _normal_equations(self, folds: Array, size: int) -> tuple[Array, Array]:
         """For unit-scaled columns. A dead or padding column is a unit vector with no target."""
         features, inverse = self.data.problem.features, self.inverse_scale[folds]
         moments = self.data.second_moments(folds)
-        gram = aligned_zeros((len(folds), self.size, self.size))
-        cross = np.zeros((len(folds), self.size))
+        gram = aligned_zeros((len(folds), size, size))
+        cross = np.zeros((len(folds), size))
         corner = gram[:, :features, :features]
         np.multiply(moments[:, :features, :features], inverse[:, None], out=corner)
         corner *= inverse[:, :, None]
-        gram.reshape(len(folds), -1)[:, :: self.size + 1] = 1
+        gram.reshape(len(folds), -1)[:, :: size + 1] = 1
         cross[:, :features] = moments[:, -1, :features] * inverse
         return gram, cross
 
-    def _solve(
-        self, folds: Array, alpha: Array, l1_ratio: float, accuracy: Accuracy, guess: Array = 0
-    ) -> Lanes:
+    def _directly(
+        self, folds: Array, alpha: Array, l1_ratio: float, accuracy: Accuracy, guess: Array
+    ) -> tuple[Array, ...] | None:
+        """The coefficients, gaps and step counts, or None unless all lanes are easy."""
+        features, shape = self.data.problem.features, (len(folds), len(alpha))
+        if len(folds) * len(alpha) > FEW_LANES or self.weights.bounds is not None:
+            return None
+        coef, gap, n_iter = (
+            np.zeros((*shape, features)) + guess,
+            np.empty(shape),
+            np.empty(shape, np.int32),
+        )
+        for place, (fold, gram, cross) in enumerate(
+            zip(folds, *self._normal_equations(folds, features), strict=True)
+        ):
+            l1, ridge = self.weights.l1[fold, :features], self.weights.ridge[fold, :features]
+            met = self._conditions.get((fold, l1_ratio))
+            condition = np.max(met) if met and accuracy.polish else None
+            # The weakest ridge comes first, and its condition bounds the others'.
+            for lane in reversed(range(len(alpha))):
+                strength = Penalty.elastic_net(alpha[lane], l1_ratio)
+                gram.flat[:: features + 1] = 1 + strength.ridge * ridge
+                condition = condition or direct.condition_of(gram)
+                if not condition <= MOST_POLISHED_CONDITION * features:
+                    return None
+                at = place, lane
+                coef[at], gap[at], n_iter[at] = direct.solve(
+                    gram, cross, strength.l1 * l1, coef[at], condition
+                )
+                gap[at] /= self.null[fold]
+        return (
+            (coef, gap, n_iter)
+            if gap.max() <= accuracy.tol and n_iter.max() < accuracy.max_iter
+            else None
+        )
+
+    def _compiled(
+        self, folds: Array, alpha: Array, l1_ratio: float, accuracy: Accuracy, guess: Array
+    ) -> tuple[Array, ...]:
         features, real = self.data.problem.features, np.s_[: len(folds), : len(alpha)]
         group, alphas = padded(folds, len(self.groups[0])), padded(alpha, self.chunk)
         start = np.zeros((len(group), self.chunk, self.size))
@@ -113,10 +154,16 @@ class LeastSquares:
         start[real][..., :features], wanted[real] = guess, True
         path = Path(alphas, l1_ratio, self.weights.take(group))
         request = quadratic.Request(wanted, accuracy.tol, accuracy.polish, accuracy.max_iter)
-        solution = quadratic.solve(
-            *self._normal_equations(group), self.null[group], path, start, request
+        problem = quadratic.Quadratic(
+            *self._normal_equations(group, self.size), self.null[group], path
         )
+        kinked = l1_ratio > 0 or self.weights.bounds is not None
+        solution, pending, factors = quadratic.approach(problem, start, request, kinked)
+        if np.asarray(pending).any():
+            solution = quadratic.finish(problem, solution, pending, factors, request)
         coef, gap, n_iter, condition = (np.array(part) for part in solution)
+        for fold, value in zip(folds, condition, strict=False):
+            self._conditions.setdefault((fold, l1_ratio), []).append(value)
         coef = coef[..., :features]
         # Without a penalty to steady them, coefficients can be far off at a tiny gap.
         weakest = alphas * path.weights.ridge[:, :features].min(1, keepdims=True)
@@ -132,7 +179,14 @@ class LeastSquares:
             coef[index, redo], gap[index, redo] = better.coef[0, redo], better.gap[0, redo]
             n_iter[index, redo] += better.n_iter[0, redo]
 
-        coef, gap, n_iter = coef[real] * self.inverse_scale[folds, None], gap[real], n_iter[real]
+        return coef[real], gap[real], n_iter[real]
+
+    def _solve(
+        self, folds: Array, alpha: Array, l1_ratio: float, accuracy: Accuracy, guess: Array = 0
+    ) -> Lanes:
+        arguments = folds, alpha, l1_ratio, accuracy, guess
+        coef, gap, n_iter = self._directly(*arguments) or self._compiled(*arguments)
+        coef = coef * self.inverse_scale[folds, None]
         if (bounds := self.data.problem.bounds) is not None:
             coef = coef.clip(*bounds * self.data.problem.unit)
         mean = self.data.train.mean[folds] * self.data.problem.fit_intercept

@@ -12,8 +12,9 @@ from jaxlin.solvers.forms import Gram, Root
 
 Form = Gram | Root
 
-# Below this size a factorisation costs less than gathering the face's coordinates saves.
-SMALLEST_FACE = 32
+# Below the first size a factorisation costs less than gathering the face's coordinates saves, and
+# below the second no gathering repays its compilation.
+SMALLEST_FACE, SMALLEST_GATHERED = 32, 128
 # Moves in a row that gain nothing measurable, after which rounding is going round in circles.
 MOST_IDLE = 8
 
@@ -32,6 +33,7 @@ def _face_step(form: Form, free: Array, ridge: Array, residual: Array) -> Array:
     """The Newton step on a face, factorised at the smallest of a few sizes that holds it."""
     size = len(free)
     sizes = [part for part in (size // 16, size // 5, size // 2) if part >= SMALLEST_FACE]
+    sizes = sizes * (size >= SMALLEST_GATHERED)
 
     def whole() -> Array:
         return form.face_step(jnp.arange(size), free, ridge, residual)

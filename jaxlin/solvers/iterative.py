@@ -1,7 +1,7 @@
 """Batched iterations that finish well-conditioned lanes in a few matrix products."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,10 +10,11 @@ from jax.scipy.linalg import solve_triangular
 from jaxlin.arrays import Array, matmul
 from jaxlin.penalty import Penalty
 from jaxlin.solvers.forms import Gram, cholesky, damping
-from jaxlin.solvers.lanewise import each_matrix
+from jaxlin.solvers.lanewise import each_matrix, where
 
-# Maps coefficients and their gradient to each lane's gap over the gap that it may have.
-Excess = Callable[[Array, Array], Array]
+# Maps coefficients and their gradient to each lane's gap over the gap that it may have, and to one
+# more number that the caller wants of the best point.
+Excess = Callable[[Array, Array], tuple[Array, Array]]
 
 # Over-relaxation nearly halves ADMM's iterations; at 2 it need not converge.
 RELAXATION = 1.8
@@ -38,34 +39,37 @@ class Factors(NamedTuple):
 
     inverse_root: Array  # of the Hessian plus the weakest ridge, so it bounds every lane's gap
     condition: Array  # (folds,): the trace of that inverse at unit diagonal
-    admm_inverse: Array  # float32, of the Hessian plus `admm_shift`; zero if all is smooth
+    admm_inverse: Array  # float32, of the Hessian plus `admm_shift`; None if all is smooth
     admm_shift: Array  # (folds, coordinates)
 
     def newton_gain(self, residual: Array) -> Array:
         """An upper bound on what a step from a point with this residual can gain."""
         return (matmul(residual, self.inverse_root) ** 2).sum(-1) / 2
 
+    def divide(self, right: Array) -> Array:
+        return matmul(matmul(right, self.inverse_root), self.inverse_root.mT)
 
-def factorize(hessian: Array, penalty: Penalty) -> Factors:
+
+def factorize(hessian: Array, penalty: Penalty, kinked: bool) -> Factors:
     diagonal = jnp.diagonal(hessian, axis1=-2, axis2=-1)
     root = inverse_root(hessian, penalty.ridge[:, -1] + damping(hessian) * diagonal)
     condition = ((root**2).sum(-1) * diagonal).sum(-1)
+    if not kinked:
+        return Factors(root, condition, None, None)
     # The best shift follows the harmonic mean of the spectrum; the factor was measured. Faces are
-    # better conditioned than the whole, hence the floor.
-    shift = diagonal * jnp.clip(2.6 * hessian.shape[-1] / condition, 0.1, 1)[:, None]
-
-    def invert() -> Array:
-        shifted_root = inverse_root(hessian, shift)
-        return matmul(shifted_root, shifted_root.mT).astype(jnp.float32)
-
-    inverse = lax.cond(penalty.kinked().any(), invert, lambda: jnp.zeros_like(root, jnp.float32))
-    return Factors(root, condition, inverse, shift)
+    # better conditioned than the whole, hence the floor, which also lets float32 do.
+    share = jnp.clip(2.6 * hessian.shape[-1] / condition, 0.1, 1)[:, None]
+    unit = lax.rsqrt(diagonal)
+    scaled = (hessian * unit[:, None] * unit[..., None]).astype(jnp.float32)
+    half = inverse_root(scaled, jnp.broadcast_to(share, unit.shape).astype(jnp.float32))
+    half *= unit[..., None].astype(jnp.float32)
+    return Factors(root, condition, matmul(half, half.mT), share * diagonal)
 
 
 def admm(
     form: Gram, factors: Factors, penalty: Penalty, start: Array, excess: Excess, max_iter: Array
-) -> tuple[Array, Array]:
-    """ADMM in its one-variable (Douglas-Rachford) form. Returns coefficients and a step count.
+) -> tuple[Array, tuple[Array, Array], Array]:
+    """ADMM in its Douglas-Rachford form. Returns coefficients, their `excess` and a step count.
 
     Products are float32, but act on the distance from the last check's float64 gradient, so their
     rounding shrinks with it.
@@ -74,8 +78,8 @@ def admm(
     step = 1 / shift
     unit = abs(form.slope).max() + jnp.finfo(start.dtype).tiny
 
-    def run(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        point, base, slope, best, least, steps, _ = state
+    def run(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        point, base, slope, best, (least, noted), steps, _ = state
 
         def iterate(_: int, point: Array) -> Array:
             coef = penalty.prox(point, step)
@@ -91,23 +95,23 @@ def admm(
         point = jnp.where(
             opening, coef + step * (penalty.residual(coef, gradient) - gradient), point
         )
-        now = excess(coef, gradient)
+        now, note = excess(coef, gradient)
         better = (now < least) & (least > 1)
         steps += STEPS_PER_CHECK
         # Go on while some lane, at twice its present pace, would finish in time.
         pace = jnp.log(least / now) / STEPS_PER_CHECK
         in_time = better & (jnp.log(now) < 2 * pace * (MOST_STEPS - steps))
         hopeful = (now > 1) & (opening | in_time)
-        best, least = jnp.where(better[..., None], coef, best), jnp.where(better, now, least)
-        return point, coef, gradient, best, least, steps, hopeful.any()
+        best, found = where(better | opening, (coef, (now, note)), (best, (least, noted)))
+        return point, coef, gradient, best, found, steps, hopeful.any()
 
     def unfinished(state: tuple[Array, ...]) -> Array:
-        return state[6] & (state[5] + STEPS_PER_CHECK <= max_iter)
+        return state[6] & (state[5] + STEPS_PER_CHECK <= jnp.maximum(max_iter, 0))
 
     never = jnp.full_like(start[..., 0], jnp.inf)
-    state = start, start, start, start, never, jnp.int32(-STEPS_PER_CHECK), True
-    *_, best, _, steps, _ = lax.while_loop(unfinished, run, state)
-    return best, jnp.maximum(steps, 0)
+    state = start, start, start, start, (never, never), jnp.int32(-STEPS_PER_CHECK), True
+    *_, best, found, steps, _ = lax.while_loop(unfinished, run, state)
+    return best, found, jnp.maximum(steps, 0)
 
 
 def conjugate_gradient(

@@ -35,6 +35,8 @@ MOST_FLOAT32_CONDITION = 1e5
 MOST_IDLE = 15
 # Steps of the active-set method per Newton step; an unfinished inner solve still descends.
 INNER_STEPS = 1000
+# Conjugate gradients, steered by the weakest ridge, solve one this much stronger in time.
+MOST_SMOOTH_SPAN = 100.0
 # A polished model, or the stragglers of a block, get a pass of only this many lanes.
 FEW_LANES = 2
 
@@ -79,11 +81,17 @@ class State(NamedTuple):
 
 
 def begin(
-    last: Point, trial: Array, trial_gradient: Array | None, curvature: Curvature, wanted: Array
+    last: Point,
+    trial: Array,
+    trial_gradient: Array | None,
+    curvature: Curvature,
+    wanted: Array,
+    kinked: bool,
 ) -> State:
     """The state of a block that falls back on `last` (folds, 1, ...) if its guess is poor.
 
-    Given an estimate of the gradient at `trial`, the first step is taken without a pass.
+    Given an estimate of the gradient at `trial`, the first step is taken without a pass. Unless
+    the penalty is `kinked`, the block's alphas must lie within `MOST_SMOOTH_SPAN`.
     """
     xp = namespace(*last, trial, trial_gradient)
     if trial_gradient is None:
@@ -92,9 +100,8 @@ def begin(
     point = Point(*(xp.broadcast_to(part, lanes + part.shape[2:]) for part in last))
     zeros, counts = xp.zeros(lanes, trial.dtype), xp.zeros(lanes, "int32")
     square = curvature.hessian
-    factors = iterative.Factors(
-        square, zeros[:, 0], xp.zeros(square.shape, "float32"), xp.zeros_like(trial[:, 0])
-    )
+    admm = xp.zeros(square.shape, "float32"), xp.zeros_like(trial[:, 0])
+    factors = iterative.Factors(square, zeros[:, 0], *(admm if kinked else (None, None)))
     no = zeros > 0
     return State(
         point, trial, trial_gradient, zeros + 1, zeros, no, zeros + xp.inf, counts, ~wanted, counts,
@@ -186,27 +193,26 @@ def _minimize_model(
         left = factors.newton_gain(penalty.residual(coef, gradient))
         return decrease, left, jnp.maximum(FORCING * decrease, floor)
 
-    def excess(coef: Array, gradient: Array) -> Array:
-        _, left, goal = measure(coef, gradient)
-        return jnp.where(pending, left / goal, 0)
+    def excess(coef: Array, gradient: Array) -> tuple[Array, Array]:
+        decrease, left, goal = measure(coef, gradient)
+        return jnp.where(pending, left / goal, 0), jnp.maximum(decrease, 0) + left
 
-    def kinked() -> Array:
-        return iterative.admm(form, factors, penalty, form.origin, excess, INNER_STEPS)[0]
-
-    def smooth() -> Array:
+    if factors.admm_inverse is None:
         gain = factors.newton_gain(penalty.residual(form.origin, form.slope))
         goal = jnp.where(pending, FORCING * gain / 10, jnp.inf)
-        return iterative.conjugate_gradient(form, factors, penalty, form.origin, goal)
+        coef = iterative.conjugate_gradient(form, factors, penalty, form.origin, goal)
+        return coef, excess(coef, form.gradient(coef))[1]
 
-    def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        coef, _, rounds, _ = state
-        decrease, left, goal = measure(coef, form.gradient(coef))
-        unsolved = pending & ~(left <= goal) & (rounds == 0)
-        coef, _ = active_set.solve(form, penalty, coef, unsolved, goal, INNER_STEPS)
-        return coef, jnp.maximum(decrease, 0) + left, rounds + 1, unsolved.any()
+    near, (ratio, decrement), _ = iterative.admm(
+        form, factors, penalty, form.origin, excess, INNER_STEPS
+    )
 
-    coef = lax.cond(penalty.kinked().any(), kinked, smooth)
-    return lax.while_loop(lambda state: state[3], finish, (coef, floor, 0, True))[:2]
+    def finish() -> tuple[Array, Array]:
+        goal = jnp.maximum(FORCING * form.decrease(penalty, near, form.gradient(near)), floor)
+        coef = active_set.solve(form, penalty, near, ~(ratio <= 1), goal, INNER_STEPS)[0]
+        return coef, excess(coef, form.gradient(coef))[1]
+
+    return lax.cond((ratio <= 1).all(), lambda: (near, decrement), finish)
 
 
 def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state: State) -> State:
@@ -218,8 +224,9 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
 
     curvature = lax.cond(fresh, lambda: _refresh(family, blocks, state), lambda: state.curvature)
     hessian = regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
+    kinked = state.factors.admm_inverse is not None
     factors = lax.cond(
-        fresh | first, lambda: iterative.factorize(hessian, penalty), lambda: state.factors
+        fresh | first, lambda: iterative.factorize(hessian, penalty, kinked), lambda: state.factors
     )
     sound = ~curvature.shared | (factors.condition < MOST_FLOAT32_CONDITION).all()
 

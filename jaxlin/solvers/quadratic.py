@@ -1,10 +1,10 @@
 """Penalised least squares on a Gram matrix or its square root, with a duality gap."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxlin.arrays import Array, matmul
 from jaxlin.penalty import Path, Penalty
@@ -15,8 +15,6 @@ from jaxlin.solvers.lanewise import where
 
 # Scores move with the square root of the gap, so lanes aim well below `tol`.
 AIM = 1e-3
-# With fewer alphas than this, a Cholesky factor each beats one spectral factorisation.
-FEWEST_SPECTRAL = 4
 
 
 class Request(NamedTuple):
@@ -44,30 +42,33 @@ def _penalty_gap(penalty: Penalty, residual: Array, objective: Array) -> Array:
     return jnp.fmin(by_ridge, by_l1)
 
 
-@large_jit
-def solve(
-    gram: Array, cross: Array, null: Array, path: Path, start: Array, request: Request
-) -> Solution:
-    """Minimise `null - cross @ coef + coef @ gram @ coef / 2` plus each penalty of `path`.
+class Quadratic(NamedTuple):
+    """`null - cross @ coef + coef @ gram @ coef / 2`, plus each penalty of `path`."""
 
-    `gram` (folds, coordinates, coordinates) has a unit diagonal.
-    """
-    wanted, tol, polish, max_iter = request
-    penalty = path.penalty()
-    zeros = jnp.zeros_like(penalty.l1)
-    form = Gram(gram, zeros - cross[:, None], zeros)
-    factors = iterative.factorize(gram, penalty)
-    null, condition = null[:, None], factors.condition[:, None]
-    eps = jnp.finfo(gram.dtype).eps
-    # An eigenvalue near the damping may hide a direction in which the objective still falls.
-    resolved = condition * damping(gram) < 0.05
+    gram: Array  # (folds, coordinates, coordinates), with a unit diagonal
+    cross: Array  # (folds, coordinates)
+    null: Array  # (folds,)
+    path: Path
 
-    def measure(coef: Array, gradient: Array) -> tuple[Array, Array]:
-        """The gap, and the gap to aim for."""
-        residual = penalty.residual(coef, gradient)
-        objective = jnp.clip(null - form.decrease(penalty, coef, gradient), eps * null, None)
+    def form(self) -> Gram:
+        zeros = jnp.zeros_like(self.path.penalty().l1)
+        return Gram(self.gram, zeros - self.cross[:, None], zeros)
+
+    def measure(
+        self, factors: iterative.Factors, tol: Array, coef: Array, gradient: Array
+    ) -> tuple[Array, Array]:
+        """The absolute gap, and the gap to aim for."""
+        penalty, null, condition = (
+            self.path.penalty(),
+            self.null[:, None],
+            factors.condition[:, None],
+        )
+        eps, residual = jnp.finfo(coef.dtype).eps, penalty.residual(coef, gradient)
+        objective = jnp.clip(null - self.form().decrease(penalty, coef, gradient), eps * null, None)
         noise = 2 * eps * (abs(coef).sum(-1) + jnp.sqrt(2 * null))
         by_curvature = factors.newton_gain(residual) + condition * noise**2
+        # An eigenvalue near the damping may hide a direction in which the objective still falls.
+        resolved = condition * damping(self.gram) < 0.05
         gap = jnp.fmin(
             jnp.where(resolved, 1.1 * by_curvature, jnp.inf),
             _penalty_gap(penalty, abs(residual) + noise[..., None], objective),
@@ -76,36 +77,47 @@ def solve(
         gap = jnp.where(((residual == 0) & (coef == 0)).all(-1), 0, gap)
         return gap, AIM * tol * jnp.minimum(objective, null)
 
-    def excess(coef: Array, gradient: Array) -> Array:
-        gap, aim = measure(coef, gradient)
-        return jnp.where(wanted, gap / aim, 0)
 
-    def given() -> tuple[Array, Array]:
-        return penalty.clip(start), jnp.int32(0)
+@partial(large_jit, static_argnames="kinked")
+def approach(
+    problem: Quadratic, start: Array, request: Request, kinked: bool
+) -> tuple[Solution, Array, iterative.Factors]:
+    """All lanes together. Also returns which are short of their aim, and what `finish` needs."""
+    penalty, form = problem.path.penalty(), problem.form()
+    factors = iterative.factorize(problem.gram, penalty, kinked)
 
-    def smooth() -> tuple[Array, Array]:
-        few = len(path.alpha) < FEWEST_SPECTRAL
-        return given() if few else (spectral.solve(form, path), jnp.int32(1))
+    def excess(coef: Array, gradient: Array) -> tuple[Array, Array]:
+        gap, aim = problem.measure(factors, request.tol, coef, gradient)
+        return jnp.where(request.wanted, gap / aim, 0), gap
 
-    def kinked() -> tuple[Array, Array]:
-        return iterative.admm(form, factors, penalty, penalty.clip(start), excess, max_iter - 1)
+    if kinked:
+        coef, (ratio, gap), steps = iterative.admm(
+            form, factors, penalty, penalty.clip(start), excess, request.max_iter - 1
+        )
+    else:
+        coef, steps = factors.divide(-form.slope), jnp.int32(1)
+        if len(problem.path.alpha) > 1:
+            coef = spectral.solve(form, problem.path)
+        ratio, gap = excess(coef, form.gradient(coef))
+    found = Solution(
+        coef, gap / problem.null[:, None], jnp.full(gap.shape, steps), factors.condition
+    )
+    return found, request.wanted & (request.polish | ~(ratio <= 1)) & (gap != 0), factors
 
-    route = jnp.where(start.any(), 0, 1 + penalty.kinked().any())
-    coef, shared_steps = lax.switch(route, [given, smooth, kinked])
 
-    def finish(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        coef, _, steps, rounds, _ = state
-        gap, aim = measure(coef, form.gradient(coef))
-        pending = wanted & (polish | ~(gap <= aim)) & (gap != 0) & (rounds == 0)
-        target = jnp.where(polish, 0, aim)
-        coef, more = active_set.solve(form, penalty, coef, pending, target, max_iter - shared_steps)
-        return coef, gap, steps + more, rounds + 1, pending.any()
-
-    # The second round only measures; as a loop, `measure` is compiled once for both.
-    steps = jnp.full(zeros.shape[:2], shared_steps)
-    state = coef, zeros[..., 0], steps, 0, True
-    coef, gap, steps, *_ = lax.while_loop(lambda state: state[4], finish, state)
-    return Solution(coef, gap / null, steps, factors.condition)
+@large_jit
+def finish(
+    problem: Quadratic, near: Solution, pending: Array, factors: iterative.Factors, request: Request
+) -> Solution:
+    """The `pending` lanes, one after another, by the exact method."""
+    form, spent = problem.form(), near.n_iter.max()
+    aim = problem.measure(factors, request.tol, near.coef, form.gradient(near.coef))[1]
+    target = jnp.where(request.polish, 0, aim)
+    coef, steps = active_set.solve(
+        form, problem.path.penalty(), near.coef, pending, target, request.max_iter - spent
+    )
+    gap = problem.measure(factors, request.tol, coef, form.gradient(coef))[0]
+    return near._replace(coef=coef, gap=gap / problem.null[:, None], n_iter=near.n_iter + steps)
 
 
 @large_jit

@@ -36,6 +36,7 @@ class Given(NamedTuple):
     study: Study  # of the stand-ins, but with the true problem, folds and numbers
     valid: Array  # whether the data could be used; if not, the study holds harmless values
     centre: Array  # (features,): taken from concrete columns, before they lost any digits
+    kinked: bool
     first_step: int  # of a descent that resumes
 
 
@@ -156,6 +157,7 @@ def given(arguments: dict[str, Any], **purpose: Any) -> Given:
     dealt = isinstance(arguments.get("cv"), int | np.integer) and arguments["groups"] is None
     if dealt and schema.labels is not None and is_traced(arguments["y"]):
         study.folds = _stratified(study.folds, rows, problem.rows, arguments["seed"], y)
+    kinked = any(study.l1_ratios) or problem.bounds is not None
     study.l1_ratios = _numbers(arguments["l1_ratio"], study.l1_ratios)
     study.alphas, first_step = _numbers(arguments["alpha"], study.alphas), 0
     if (grid := study.descent) is not None:
@@ -179,4 +181,4 @@ def given(arguments: dict[str, Any], **purpose: Any) -> Given:
         source = solver.eta if name == "eta" else arguments[name]
         if not isinstance(source, Mapping) and is_traced(source):
             study.axes[name] = numbers[name]
-    return Given(study, valid, centre, first_step)
+    return Given(study, valid, centre, kinked, first_step)

@@ -6,7 +6,17 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from jaxlin.arrays import Array, matmul
+from jaxlin.losses import Family
 from jaxlin.penalty import Penalty
+
+
+class Form(NamedTuple):
+    """What is static about a problem."""
+
+    family: Family
+    fit_intercept: bool
+    standardize: bool
+    kinked: bool  # whether there may be an L1 part or a bound
 
 
 class Rows(NamedTuple):

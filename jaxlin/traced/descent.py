@@ -19,8 +19,8 @@ from jaxlin.penalty import Penalty
 from jaxlin.solvers import descent, training
 from jaxlin.solvers.descent import Params, Rule, State
 from jaxlin.solvers.lanewise import where
-from jaxlin.traced.columns import Columns, Rows, within
-from jaxlin.traced.exact import Data, Form
+from jaxlin.traced.columns import Columns, Form, Rows, within
+from jaxlin.traced.exact import Data
 from jaxlin.traced.minimum import one_at_a_time
 
 # Every step's rows are constants of the program.

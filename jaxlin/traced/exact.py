@@ -10,21 +10,13 @@ from jax import lax
 from jaxlin.arrays import Array, matmul
 from jaxlin.engine.grid import span
 from jaxlin.engine.lanes import Accuracy, Lanes
-from jaxlin.losses import Family, Logistic, OneVsAll, Squared, Targets
+from jaxlin.losses import Logistic, OneVsAll, Squared, Targets
 from jaxlin.penalty import Path, Penalty
 from jaxlin.solvers import constant
 from jaxlin.status import Status, worst
 from jaxlin.traced import implicit
-from jaxlin.traced.columns import Columns, Rows, within
+from jaxlin.traced.columns import Columns, Form, Rows, within
 from jaxlin.traced.minimum import Task
-
-
-class Form(NamedTuple):
-    """What is static about a problem."""
-
-    family: Family
-    fit_intercept: bool
-    standardize: bool
 
 
 class Data(NamedTuple):
@@ -54,7 +46,7 @@ def _path(
 
     def solve(y: Array) -> implicit.Minimum:
         task = Task(Rows(design, y, share, offset), path, live, columns.centre / columns.scale)
-        return implicit.solve(apart or family, accuracy, form.fit_intercept, task)
+        return implicit.solve(form._replace(family=apart or family), accuracy, task)
 
     found = jax.vmap(solve, 0, 1)(y.reshape(-1, together, len(X)))
     coef = found.coef.reshape(len(alphas), len(y), -1)

@@ -15,11 +15,11 @@ from jaxlin.penalty import Penalty
 from jaxlin.solvers import iterative, newton, passes
 from jaxlin.solvers.forms import damping
 from jaxlin.traced import minimum
-from jaxlin.traced.columns import Rows
+from jaxlin.traced.columns import Form, Rows
 from jaxlin.traced.minimum import Minimum, Task
 from jaxlin.traced.rank import Rank
 
-solve = jax.custom_jvp(minimum.solve, nondiff_argnums=(0, 1, 2))
+solve = jax.custom_jvp(minimum.solve, nondiff_argnums=(0, 1))
 
 
 def _conditions(family: Family, task: Task, coef: Array) -> Array:
@@ -66,10 +66,10 @@ def _inverse_root(
 @solve.defjvp
 @lenient()
 def _tangent(
-    family: Family, accuracy: Accuracy, fit_intercept: bool, primals: Any, tangents: Any
+    form: Form, accuracy: Accuracy, primals: Any, tangents: Any
 ) -> tuple[Minimum, Minimum]:
-    (task,) = primals
-    found = solve(family, accuracy, fit_intercept, task)
+    (task,), family = primals, form.family
+    found = solve(form, accuracy, task)
     coef, penalty = found.coef, task.path.penalty().take(0)
     free = task.live & penalty.is_smooth_at(coef)
     inverse_root = minimum.one_at_a_time(partial(_inverse_root, family))

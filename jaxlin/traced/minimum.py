@@ -12,11 +12,11 @@ from jax.custom_batching import sequential_vmap
 from jaxlin.arrays import Array, matmul
 from jaxlin.blocks import Blocks
 from jaxlin.engine.lanes import Accuracy
-from jaxlin.losses import Family, Squared
+from jaxlin.losses import Squared
 from jaxlin.penalty import Path
-from jaxlin.solvers import constant, newton, quadratic
+from jaxlin.solvers import constant, iterative, newton, quadratic
 from jaxlin.solvers.compilation import nested
-from jaxlin.traced.columns import Rows
+from jaxlin.traced.columns import Form, Rows
 from jaxlin.traced.rank import Rank
 
 # Powers of the precision's eps. Below the first condition per feature, a Gram matrix gives nearly
@@ -73,7 +73,11 @@ def _least_squares(accuracy: Accuracy, task: Task) -> Minimum:
         wanted = jnp.ones((1, len(path.alpha)), bool)
         request = quadratic.Request(wanted, accuracy.tol, jnp.array(True), accuracy.max_iter)
         zeros, cross = jnp.zeros((*wanted.shape, features), X.dtype), matmul(target[None], root)
-        quick = nested(quadratic.solve)(gram[None], cross, null[None], path, zeros, request)
+        # Every lane is polished, so the exact method does all the work.
+        factors = iterative.factorize(gram[None], path.penalty(), False)
+        near = quadratic.Solution(path.penalty().clip(zeros), None, 0 * wanted, factors.condition)
+        problem = quadratic.Quadratic(gram[None], cross, null[None], path)
+        quick = nested(quadratic.finish)(problem, near, wanted, factors, request)
 
         def accurate() -> quadratic.Solution:
             rank, ridge = Rank.of(root, offsets, target), path.weights.ridge[0]
@@ -92,8 +96,8 @@ def _least_squares(accuracy: Accuracy, task: Task) -> Minimum:
     return Minimum(coef, gap, n_iter, jnp.zeros_like(gap, bool), jnp.full_like(gap, null))
 
 
-def _newton(family: Family, accuracy: Accuracy, fit_intercept: bool, task: Task) -> Minimum:
-    rows, path, live, _ = task
+def _newton(form: Form, accuracy: Accuracy, task: Task) -> Minimum:
+    (family, fit_intercept, *_), (rows, path, live, _) = form, task
     outputs, size, eps = len(rows.y), len(live), jnp.finfo(rows.X.dtype).eps
     offset = 0.0 if rows.offset is None else rows.offset
     level, null, floor = constant.fit(family, rows.y, offset, rows.share[None], fit_intercept)
@@ -108,7 +112,7 @@ def _newton(family: Family, accuracy: Accuracy, fit_intercept: bool, task: Task)
         aim = jnp.minimum(accuracy.tol, jnp.where(unpenalised, eps**UNPENALISED_GAP, eps))
         setting = newton.Setting(live[None], null, aim, unpenalised, accuracy.max_iter)
         unknown = newton.Point(start, 0 * start, jnp.full((1, 1), jnp.inf, start.dtype))
-        state = newton.begin(unknown, start, None, curvature, jnp.ones((1, 1), bool))
+        state = newton.begin(unknown, start, None, curvature, jnp.ones((1, 1), bool), form.kinked)
         state = nested(newton.advance)(family, blocks, here, setting, state, 2**30)
         gap, close = state.gap[0, 0], state.gap[0, 0] <= 10 * eps**UNPENALISED_GAP
         separable = unbounded & (gap <= accuracy.tol)
@@ -145,7 +149,7 @@ def _mended(task: Task, found: Minimum) -> Minimum:
     )
 
 
-def solve(family: Family, accuracy: Accuracy, fit_intercept: bool, task: Task) -> Minimum:
-    if isinstance(family, Squared):
+def solve(form: Form, accuracy: Accuracy, task: Task) -> Minimum:
+    if isinstance(form.family, Squared):
         return _least_squares(accuracy, task)
-    return one_at_a_time(partial(_newton, family, accuracy, fit_intercept))(task)
+    return one_at_a_time(partial(_newton, form, accuracy))(task)

@@ -21,7 +21,7 @@ from jaxlin.status import Status
 from jaxlin.study import Study
 from jaxlin.traced import arguments, descent, exact
 from jaxlin.traced.arguments import Given
-from jaxlin.traced.columns import Columns, Rows
+from jaxlin.traced.columns import Columns, Form, Rows
 from jaxlin.traced.evaluation import evaluate
 
 # The least `tol` that a precision can show, in units of its eps.
@@ -57,7 +57,7 @@ def _shares(study: Study) -> Array:
 
 
 def _goal(
-    form: exact.Form, accuracy: Accuracy, data: exact.Data, l1_ratios: Array, alphas: Array
+    form: Form, accuracy: Accuracy, data: exact.Data, l1_ratios: Array, alphas: Array
 ) -> Goal:
     """The exact minimum, against which descent's `tol` is checked."""
     least, null = exact.solve(form, accuracy, data, l1_ratios, alphas)
@@ -85,7 +85,7 @@ def _solve(given: Given, automatic: bool, all_penalised: bool) -> tuple[Solved, 
     filled = shares[:, 0].any(1, keepdims=True)
     shares = shares.at[:, 0].set(jnp.where(filled, shares[:, 0], 1 / problem.rows))
     widths = [polynomial.width(study.schema.features, degree) for degree in study.degrees]
-    form = exact.Form(problem.family, problem.fit_intercept, problem.standardize)
+    form = Form(problem.family, problem.fit_intercept, problem.standardize, given.kinked)
     data = exact.Data(
         Rows(problem.X, problem.encoded(slice(None)), shares[:, 0], problem.offset),
         problem.penalty_factor,
