@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin.arrays import is_traced
 from jaxlin.descent import GradientDescent
 from jaxlin.engine.grid import POINTS
 from jaxlin.engine.row_space import has_row_space
@@ -192,7 +192,7 @@ def plan(
             f"fit takes one value of {next(iter(swept))}. To try several, call jl.sweep."
         )
 
-    if is_traced(cv, groups):
+    if any(isinstance(given, jax.core.Tracer) for given in (cv, groups)):
         raise TypeError("cv and groups must be concrete. Keep them outside jit, vmap and grad.")
     given_rows, strata = problem.rows, problem.y if problem.family.classifies else None
     groups, seed = inputs.cv.group_codes(groups, given_rows, X), settings.count(seed, "seed", 0)

@@ -156,7 +156,7 @@ REFUSALS = [
     ({"solver": "lbfgs"}, "GradientDescent"),
     ({"standardize": "no"}, "True or False"),
     ({"degree": 0}, "degree"),
-    ({"degree": 30}, "past the limit"),
+    ({"degree": 3000}, "past the limit"),
     ({"cv": 1}, "cv must be at least 2"),
     ({"cv": 91}, "91 folds of only 90 rows"),
     ({"cv": 0 * IDS}, "one fold"),

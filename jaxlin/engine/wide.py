@@ -20,6 +20,9 @@ from jaxlin.losses import Squared
 from jaxlin.problem import NEVER_WIDE
 from jaxlin.status import Status
 
+# The largest square matrix that is formed for lanes that nothing else has certified.
+MOST_RESCUED = 1500
+
 
 class Wide:
     def __init__(
@@ -33,6 +36,15 @@ class Wide:
     @cached_property
     def _matrix_free(self) -> MatrixFree:
         return MatrixFree(self.data, self.alphas)
+
+    @cached_property
+    def _square(self) -> Any:
+        """The last resort: only the narrow solvers decide the rank on columns of unit size."""
+        problem = self.data.problem
+        if problem.features * problem.outputs > MOST_RESCUED:
+            return None
+        data = self.data.same_folds(problem, isinstance(problem.family, Squared))
+        return self.narrow_solver(data, self.alphas)
 
     def _blank(self, folds: int, alphas: int) -> Lanes:
         problem, shape = self.data.problem, (folds, alphas)
@@ -106,13 +118,18 @@ class Wide:
         if apart := self._apart(l1_ratio):
             return apart.path(alpha, l1_ratio, accuracy, advance)
         try:
-            return self._solve(range(self.data.folds), alpha, l1_ratio, accuracy, advance)
+            lanes = self._solve(range(self.data.folds), alpha, l1_ratio, accuracy, advance)
         except Outgrown:
-            return self._matrix_free.path(alpha, l1_ratio, accuracy, advance)
+            lanes = self._matrix_free.path(alpha, l1_ratio, accuracy, advance)
+        if (lanes.status == Status.STALLED).any() and self._square is not None:
+            return self._square.path(alpha, l1_ratio, accuracy, lambda lanes: parallel.checkpoint())
+        return lanes
 
     def polish(self, alpha: Array, l1_ratio: float, accuracy: Accuracy, start: Lanes) -> Lanes:
         if apart := self._apart(l1_ratio):
             return apart.polish(alpha, l1_ratio, accuracy, start)
+        if vars(self).get("_square"):
+            return self._square.polish(alpha, l1_ratio, accuracy, start)
         last = range(self.data.folds - 1, self.data.folds)
 
         def finish(lane: int) -> Lanes:

@@ -184,14 +184,19 @@ def regular(family: Family, hessian: Array, live: Array, penalty: Penalty, outpu
 
 
 def _minimize_model(
-    form: Gram, factors: iterative.Factors, penalty: Penalty, pending: Array, floor: Array
+    form: Gram,
+    factors: iterative.Factors,
+    penalty: Penalty,
+    pending: Array,
+    floor: Array,
+    forcing: Array,
 ) -> tuple[Array, Array]:
     """The minimiser of each lane's quadratic model, and a bound on the decrease to be had."""
 
     def measure(coef: Array, gradient: Array) -> tuple[Array, Array, Array]:
         decrease = form.decrease(penalty, coef, gradient)
         left = factors.newton_gain(penalty.residual(coef, gradient))
-        return decrease, left, jnp.maximum(FORCING * decrease, floor)
+        return decrease, left, jnp.maximum(forcing * decrease, floor)
 
     def excess(coef: Array, gradient: Array) -> tuple[Array, Array]:
         decrease, left, goal = measure(coef, gradient)
@@ -199,7 +204,7 @@ def _minimize_model(
 
     if factors.admm_inverse is None:
         gain = factors.newton_gain(penalty.residual(form.origin, form.slope))
-        goal = jnp.where(pending, FORCING * gain / 10, jnp.inf)
+        goal = jnp.where(pending, forcing * gain / 10, jnp.inf)
         coef = iterative.conjugate_gradient(form, factors, penalty, form.origin, goal)
         return coef, excess(coef, form.gradient(coef))[1]
 
@@ -208,7 +213,7 @@ def _minimize_model(
     )
 
     def finish() -> tuple[Array, Array]:
-        goal = jnp.maximum(FORCING * form.decrease(penalty, near, form.gradient(near)), floor)
+        goal = jnp.maximum(forcing * form.decrease(penalty, near, form.gradient(near)), floor)
         coef = active_set.solve(form, penalty, near, ~(ratio <= 1), goal, INNER_STEPS)[0]
         return coef, excess(coef, form.gradient(coef))[1]
 
@@ -251,7 +256,10 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     origin = jnp.where(guessing, state.trial, point.coef)
     form = Gram(hessian, jnp.where(guessing, gradient, point.gradient), origin)
     solving = pending & sound
-    target, decrement = _minimize_model(form, factors, penalty, solving, aim * null / SAFETY / 10)
+    # An exact lane's last step, taken unchecked, must go the rest of the way.
+    care = jnp.where(setting.exact, eps**0.5, 1)
+    floor = care * aim * null / SAFETY / 10
+    target, decrement = _minimize_model(form, factors, penalty, solving, floor, care * FORCING)
     step = jnp.where(solving[..., None], target - origin, 0)
     slope = length * ((form.slope * step).sum(-1) + penalty.change(origin, origin + step))
     trial = where((length == 1) & solving, target, origin + length[..., None] * step)

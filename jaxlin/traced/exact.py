@@ -77,7 +77,13 @@ def solve(
     def arrange(part: Array) -> Array:
         return part[:, jnp.argsort(order)].reshape(len(axes[0]), -1, *part.shape[2:])
 
-    return jax.tree.map(arrange, lax.map(path, index))
+    # Inside a loop, JAX 0.10 forgets the implicit rule after one reverse derivative.
+    paths = (
+        jax.tree.map(lambda part: part[None], path(index[0]))
+        if len(index) == 1
+        else lax.map(path, index)
+    )
+    return jax.tree.map(arrange, paths)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

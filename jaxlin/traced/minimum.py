@@ -23,6 +23,8 @@ from jaxlin.traced.rank import Rank
 # every digit, and below the second a Hessian hides no direction. Unpenalised lanes stop at the
 # third, while separated rows still show in the Hessian.
 POLISHED_CONDITION, RESOLVED_CONDITION, UNPENALISED_GAP = -0.2, -0.64, 0.7
+# In units of eps: the gap that is left when separated rows have no loss that could show.
+SEPARATED_GAP = 5e5
 
 
 class Task(NamedTuple):
@@ -116,7 +118,8 @@ def _newton(form: Form, accuracy: Accuracy, task: Task) -> Minimum:
         state = nested(newton.advance)(family, blocks, here, setting, state, 2**30)
         gap, close = state.gap[0, 0], state.gap[0, 0] <= 10 * eps**UNPENALISED_GAP
         separable = unbounded & (gap <= accuracy.tol)
-        separable |= unpenalised & close & newton.is_separable(family, blocks, state)[0, 0]
+        settled = (gap <= SEPARATED_GAP * eps) & (state.n_iter[0, 0] < accuracy.max_iter)
+        separable |= unpenalised & settled & newton.is_separable(family, blocks, state)[0, 0]
         coef = jnp.where(close & ~separable, state.trial, state.point.coef)
         found = Minimum(coef[0, 0], gap, state.n_iter[0, 0], separable, null[0])
         curvature = state.curvature._replace(stale=found.n_iter > 3)
