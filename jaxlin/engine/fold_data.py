@@ -25,6 +25,8 @@ PIECE_VALUES = 2**18
 BLOCK_VALUES, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2**14, 128, 1024
 # On an accelerator a loop step costs as much as the products of thousands of rows.
 ACCELERATOR_BLOCK_ROWS = 2**14
+# With one cell, the first blocks take one in this many from all along the table.
+SAMPLED_SHARE = 8
 # A median of this many rows is a centre that no outlier moves.
 SAMPLE_ROWS = 101
 # Keeps a penalty weight's square, times alpha, within the range of float64.
@@ -63,6 +65,10 @@ class FoldData:
             order = order[weight[order] > 0]
         ends = np.bincount(cell[order], minlength=self.cells).cumsum().tolist()
         return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    @property
+    def is_one_cell(self) -> bool:
+        return self.folds == 1 and sum(len(rows) > 0 for rows in self.cell_rows) == 1
 
     def training_weights(self, fold: int) -> tuple[Array, Array]:
         """The fold's training rows in order, repeats included, and their weights in the fit."""
@@ -270,7 +276,10 @@ class FoldData:
             places[used * size :][: len(members)] = members
             block_cell[used:] = cell
             used += -(-len(members) // size)
-        return places.reshape(count, size), block_cell
+        order = np.arange(count)
+        if self.is_one_cell:
+            order[:used] = np.argsort(order[:used] % SAMPLED_SHARE, kind="stable")
+        return places.reshape(count, size)[order], block_cell
 
     def block_shares(self, counts: Array) -> Array:
         """For sets made of `counts` (sets, cells), what turns a block's weights into a mean."""
@@ -281,7 +290,6 @@ class FoldData:
         problem, (places, _) = self.problem, self.layout
         filled, changes = places >= 0, centre.any() or (scale != 1).any()
         X = mapped.zeros_beside(problem.X, (*places.shape, problem.features + 1))
-        X[..., -1][filled] = problem.fit_intercept
 
         def fill(part: slice) -> None:
             for block, index, count in zip(X[part], places[part], filled[part].sum(1), strict=True):
@@ -289,7 +297,7 @@ class FoldData:
                 if changes:
                     values -= centre
                     values /= scale
-                block[:count, :-1] = values
+                block[:count, :-1], block[:count, -1] = values, problem.fit_intercept
 
         parallel.run(fill, chunks(len(X), -(-len(X) // parallel.WORKERS)), 10 * X.size)
         y = problem.encoded(places.ravel()).reshape(-1, *places.shape).swapaxes(0, 1)

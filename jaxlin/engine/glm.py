@@ -9,7 +9,7 @@ import numpy as np
 from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, even_size
 from jaxlin.engine import baseline
-from jaxlin.engine.fold_data import FoldData
+from jaxlin.engine.fold_data import SAMPLED_SHARE, FoldData
 from jaxlin.engine.lanes import (
     WORK_PER_CALL,
     Accuracy,
@@ -34,6 +34,8 @@ POLISHED = 1e-16
 # Unpenalised lanes stop here: close enough for one exact step to reach full precision, and
 # early enough that separated rows still show in the Hessian.
 UNPENALISED = 1e-11
+# With this many rows to a coefficient, a fraction of them gives a good start.
+SAMPLED_ROWS = 300
 # A Hessian whose condition is below this hides no direction from the certificate.
 MOST_RESOLVED_CONDITION = 1e10
 
@@ -229,6 +231,25 @@ class Walk:
         )
         return next(guess), next(guess)
 
+    def _has_many_rows(self) -> bool:
+        data, size = self.glm.data, self.glm.live.shape[1]
+        many = data.problem.rows > max(SAMPLED_ROWS * size, 2**14) and data.is_one_cell
+        # A poor guess must have the empty model to fall back on.
+        return many and not self.blocks.spread and bool(np.isfinite(self.point.loss).all())
+
+    def _on_a_sample(self, path: Path, setting: newton.Setting, state: newton.State) -> Array:
+        """The first steps, which need no precision, on a fraction of the rows."""
+        used = np.int32(-(-int(self.blocks.used) // SAMPLED_SHARE))
+        weight, share = np.asarray(self.blocks.weight), np.asarray(self.blocks.share)
+        sample = self.blocks._replace(
+            used=used, share=share / (share[:used, 0] @ weight[:used, 0].sum(1) + EPS)
+        )
+        family, rough = (
+            self.glm.data.problem.family,
+            setting._replace(aim=np.float64(0.1), exact=np.False_),
+        )
+        return np.asarray(newton.advance(family, sample, path, rough, state, 6).trial)
+
     def solve(self, alpha: Array, guess: Array | None = None, hasty: bool = False) -> Lanes:
         """The next block: alphas that are all positive, or one zero.
 
@@ -249,6 +270,16 @@ class Walk:
         if guess is not None:
             trial[0][real], trial = guess, (trial[0], None)
         start = path.weights.take(np.s_[:, None]).clip(trial[0])
+        if guess is None and not len(self.alpha) and self._has_many_rows():
+            state = newton.begin(
+                last._replace(loss=last.loss + np.inf),
+                start,
+                None,
+                self.curvature,
+                wanted,
+                self.kinked,
+            )
+            start, trial = self._on_a_sample(path, setting, state), (None, None)
         state = self.blocks.beside(
             newton.begin(last, start, trial[1], self.curvature, wanted, self.kinked)
         )

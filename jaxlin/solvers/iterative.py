@@ -18,8 +18,8 @@ Excess = Callable[[Array, Array], tuple[Array, Array]]
 
 # Over-relaxation nearly halves ADMM's iterations; at 2 it need not converge.
 RELAXATION = 1.8
-# A check costs as much as four iterations, so several share one.
-STEPS_PER_CHECK = 8
+# A check costs as much as five iterations. After the first, it comes when the lanes should be done.
+FIRST_ROUND, SHORTEST_ROUND, LONGEST_ROUND = 8, 4, 32
 # Lanes that need more than this are cheaper to finish exactly.
 MOST_STEPS = 80
 
@@ -79,7 +79,7 @@ def admm(
     unit = abs(form.slope).max() + jnp.finfo(start.dtype).tiny
 
     def run(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        point, base, slope, best, (least, noted), steps, _ = state
+        point, base, slope, best, (least, noted), steps, length, _ = state
 
         def iterate(_: int, point: Array) -> Array:
             coef = penalty.prox(point, step)
@@ -88,8 +88,8 @@ def admm(
             return point + RELAXATION * (base + unit * move - coef)
 
         # The first round only checks `start`.
-        opening = steps < 0
-        point = lax.fori_loop(0, jnp.where(opening, 0, STEPS_PER_CHECK), iterate, point)
+        opening, steps = length == 0, steps + length
+        point = lax.fori_loop(0, length, iterate, point)
         coef = jnp.where(opening, start, penalty.prox(point, step))
         gradient = form.gradient(coef)
         point = jnp.where(
@@ -97,21 +97,20 @@ def admm(
         )
         now, note = excess(coef, gradient)
         better = (now < least) & (least > 1)
-        steps += STEPS_PER_CHECK
         # Go on while some lane, at twice its present pace, would finish in time.
-        pace = jnp.log(least / now) / STEPS_PER_CHECK
-        in_time = better & (jnp.log(now) < 2 * pace * (MOST_STEPS - steps))
-        hopeful = (now > 1) & (opening | in_time)
+        needed = jnp.where(opening, FIRST_ROUND, length * jnp.log(now) / jnp.log(least / now))
+        hopeful = (now > 1) & (opening | (better & (needed < 2 * (MOST_STEPS - steps))))
+        length = jnp.clip(
+            jnp.where(hopeful, needed + 2 * ~opening, 0).max(), SHORTEST_ROUND, LONGEST_ROUND
+        )
+        length = jnp.minimum(length, max_iter - steps).astype(jnp.int32)
         best, found = where(better | opening, (coef, (now, note)), (best, (least, noted)))
-        return point, coef, gradient, best, found, steps, hopeful.any()
+        return point, coef, gradient, best, found, steps, length, hopeful.any() & (length > 0)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        return state[6] & (state[5] + STEPS_PER_CHECK <= jnp.maximum(max_iter, 0))
-
-    never = jnp.full_like(start[..., 0], jnp.inf)
-    state = start, start, start, start, (never, never), jnp.int32(-STEPS_PER_CHECK), True
-    *_, best, found, steps, _ = lax.while_loop(unfinished, run, state)
-    return best, found, jnp.maximum(steps, 0)
+    never, zero = jnp.full_like(start[..., 0], jnp.inf), jnp.int32(0)
+    state = start, start, start, start, (never, never), zero, zero, True
+    *_, best, found, steps, _, _ = lax.while_loop(lambda state: state[-1], run, state)
+    return best, found, steps
 
 
 def conjugate_gradient(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxlin.arrays import Array, namespace
+from jaxlin.arrays import Array, matmul, namespace
 from jaxlin.blocks import AXIS, Blocks
 from jaxlin.losses import Family
 from jaxlin.penalty import Path, Penalty
@@ -37,6 +37,8 @@ MOST_IDLE = 15
 INNER_STEPS = 1000
 # Conjugate gradients, steered by the weakest ridge, solve one this much stronger in time.
 MOST_SMOOTH_SPAN = 100.0
+# Flattened by more than two, a step could overshoot in a direction where the Hessian was right.
+MOST_BOOST = 1.6
 # A polished model, or the stragglers of a block, get a pass of only this many lanes.
 FEW_LANES = 2
 
@@ -77,6 +79,7 @@ class State(NamedTuple):
     n_iter: Array
     iteration: Array
     curvature: Curvature
+    hessian: Array  # that of `curvature`, made regular
     factors: iterative.Factors
 
 
@@ -105,7 +108,7 @@ def begin(
     no = zeros > 0
     return State(
         point, trial, trial_gradient, zeros + 1, zeros, no, zeros + xp.inf, counts, ~wanted, counts,
-        counts[0, 0], curvature, factors,
+        counts[0, 0], curvature, square, factors,
     )  # fmt: skip
 
 
@@ -204,7 +207,7 @@ def _minimize_model(
 
     if factors.admm_inverse is None:
         gain = factors.newton_gain(penalty.residual(form.origin, form.slope))
-        goal = jnp.where(pending, forcing * gain / 10, jnp.inf)
+        goal = jnp.where(pending, forcing * gain, jnp.inf)
         coef = iterative.conjugate_gradient(form, factors, penalty, form.origin, goal)
         return coef, excess(coef, form.gradient(coef))[1]
 
@@ -228,11 +231,14 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     null = setting.null[:, None]
 
     curvature = lax.cond(fresh, lambda: _refresh(family, blocks, state), lambda: state.curvature)
-    hessian = regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
-    kinked = state.factors.admm_inverse is not None
-    factors = lax.cond(
-        fresh | first, lambda: iterative.factorize(hessian, penalty, kinked), lambda: state.factors
-    )
+
+    def factorize() -> tuple[Array, iterative.Factors]:
+        hessian = regular(family, curvature.hessian, setting.live, penalty, blocks.y.shape[1])
+        return hessian, iterative.factorize(
+            hessian, penalty, state.factors.admm_inverse is not None
+        )
+
+    hessian, factors = lax.cond(fresh | first, factorize, lambda: (state.hessian, state.factors))
     sound = ~curvature.shared | (factors.condition < MOST_FLOAT32_CONDITION).all()
 
     # Rows whose curvature is this small have too little loss left to matter.
@@ -254,20 +260,28 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     remaining = objective / null if family.saturates else jnp.ones_like(objective)
     aim = setting.aim * jnp.where(setting.exact, 1, jnp.clip(remaining, 1e-4, 1))
     origin = jnp.where(guessing, state.trial, point.coef)
-    form = Gram(hessian, jnp.where(guessing, gradient, point.gradient), origin)
+    slope = jnp.where(guessing, gradient, point.gradient)
+    # Where the last step found the loss flatter than the Hessian, the model is flattened alike.
+    moved = point.coef - old.coef
+    flatter = (matmul(moved, hessian) * moved).sum(-1) / (
+        (point.gradient - old.gradient) * moved
+    ).sum(-1)
+    boost = jnp.where((flatter > 1) & ~fresh & (length == 1), jnp.minimum(flatter, MOST_BOOST), 1)
+    form = Gram(hessian, slope * boost[..., None], origin)
+    boosted = Penalty(boost[..., None], boost[..., None]).times(penalty)
     solving = pending & sound
     # An exact lane's last step, taken unchecked, must go the rest of the way.
     care = jnp.where(setting.exact, eps**0.5, 1)
     floor = care * aim * null / SAFETY / 10
-    target, decrement = _minimize_model(form, factors, penalty, solving, floor, care * FORCING)
+    target, decrement = _minimize_model(form, factors, boosted, solving, floor, care * FORCING)
     step = jnp.where(solving[..., None], target - origin, 0)
-    slope = length * ((form.slope * step).sum(-1) + penalty.change(origin, origin + step))
+    slope = length * ((slope * step).sum(-1) + penalty.change(origin, origin + step))
     trial = where((length == 1) & solving, target, origin + length[..., None] * step)
     # A finished lane keeps its last step, which the caller still needs.
     trial = where(pending, penalty.clip(trial), state.trial)
 
     # The true Hessian is at least `ratio` times the model's, which bounds the true decrement.
-    gap = decrement / null * jnp.maximum(SAFETY, 4 / ratio)
+    gap = decrement / boost / null * jnp.maximum(SAFETY, 4 / ratio)
     measured = accepted & sound & (gap >= 0)
     rate = gap / state.gap
     own = fresh & ~curvature.shared & (jnp.arange(len(path.alpha)) == _neediest(state)[:, None])
@@ -283,7 +297,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     # Replace the Hessian when that is cheaper than the passes that the slowest lane still needs.
     passes_left = jnp.where(rate < 1, jnp.log(aim / gap) / jnp.log(rate), jnp.inf)
     passes_left = jnp.where(guessing | ((state.gap == jnp.inf) & (n_iter == 1)), 0, passes_left)
-    price = 2 + hessian.shape[-1] / (8 * len(path.alpha))
+    price = 2 + hessian.shape[-1] / (8 * jnp.where(curvature.shared, done.size, len(path.alpha)))
     slow = (~done & (rejected | (passes_left > price))).any() | ~sound
     confirm = (~done & (gap <= aim)).any()
     shared = (
@@ -292,7 +306,7 @@ def _iterate(family: Family, blocks: Blocks, path: Path, setting: Setting, state
     curvature = curvature._replace(shared=shared, stale=slow | confirm)
     return State(
         point, trial, gradient, length, jnp.where(guessing, 0, slope), rejected, gap, idle, done,
-        n_iter, state.iteration + 1, curvature, factors,
+        n_iter, state.iteration + 1, curvature, hessian, factors,
     )  # fmt: skip
 
 

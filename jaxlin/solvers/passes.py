@@ -1,9 +1,11 @@
 """Passes over the rows, each serving every lane at once."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxlin.arrays import Array, matmul
@@ -12,11 +14,25 @@ from jaxlin.losses import Family, pair_positions
 
 # The share of the secant below that a row's curvature has at least.
 STIFFNESS = 0.01
+# A table of the products of more columns than this falls out of cache.
+MOST_TABLED = 128
+# On fewer values than this, a second loop is not worth compiling.
+LEAST_SPLIT = 2**21
 
 
 def _pmin(values: Array, axis: str) -> Array:
     """`lax.pmin` may drop a NaN on some devices and not on others, which would then part ways."""
     return lax.all_gather(values, axis).min(0)
+
+
+def _over(blocks: Blocks, lanes: int, add: Callable[..., Any], start: Any, merges: Any) -> Any:
+    """`add(index, totals)` for each block. A lone lane runs two loops, which XLA gives two cores."""
+    if lanes > 1 or blocks.X.size < LEAST_SPLIT or isinstance(blocks.used, int):
+        return lax.fori_loop(0, blocks.used, add, start)
+    halves = (
+        lax.fori_loop(*ends, add, start) for ends in pairwise((0, blocks.used // 2, blocks.used))
+    )
+    return tuple(merge(*both) for merge, *both in zip(merges, *halves, strict=True))
 
 
 def _stiffened(family: Family, blocks: Blocks, index: Array, z: Array, curvature: Array) -> Array:
@@ -58,9 +74,8 @@ def evaluate(
         )
 
     zeros = jnp.zeros_like(coef)
-    loss, gradient, ratio = lax.fori_loop(
-        0, blocks.used, add, (zeros[..., 0], zeros, zeros[..., 0] + 1)
-    )
+    start, merges = (zeros[..., 0], zeros, zeros[..., 0] + 1), (jnp.add, jnp.add, jnp.minimum)
+    loss, gradient, ratio = _over(blocks, zeros[..., 0].size, add, start, merges)
     return *blocks.across(lax.psum, (loss, gradient)), blocks.across(_pmin, ratio)
 
 
@@ -70,6 +85,8 @@ def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[A
     Products are taken in `dtype`. Also returns the rows' curvatures, shaped like `blocks.y`.
     """
     outputs, columns = blocks.y.shape[1], blocks.X.shape[2]
+    # With many pairs of outputs, one table of the products of pairs of columns serves them all.
+    by_table, (first, last) = outputs > 3 and columns <= MOST_TABLED, np.triu_indices(columns)
 
     def add(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         pairs, curvature = totals
@@ -78,20 +95,25 @@ def hessians(family: Family, blocks: Blocks, coef: Array, dtype: Any) -> tuple[A
         second = _stiffened(family, blocks, index, z, family.hessian(y, z))
         weight = (second * blocks.weight[index]).astype(dtype)
         rows = X.astype(dtype)
-        weighted = (weight[:, None] * rows.T).reshape(-1, len(X))
-        product = matmul(weighted, rows).astype(X.dtype)
+        if by_table:
+            # A product makes XLA transpose the rows once, and not for every entry that reads them.
+            lines = matmul(jnp.eye(columns, dtype=dtype), rows.T)
+            product = matmul(lines[first] * lines[last], weight.T).astype(X.dtype)
+        else:
+            product = matmul((weight[:, None] * rows.T).reshape(-1, len(X)), rows).astype(X.dtype)
         return (
             pairs + blocks.share[index][:, None, None] * product,
             curvature.at[index].set(_stiffened(family, blocks, index, z, family.curvature(y, z))),
         )
 
     sets = blocks.share.shape[1]
-    zeros = (
-        jnp.zeros((sets, outputs * (outputs + 1) // 2 * columns, columns), coef.dtype),
-        jnp.zeros_like(blocks.y),
-    )
-    pairs, curvature = lax.fori_loop(0, blocks.used, add, zeros)
+    count = outputs * (outputs + 1) // 2
+    shape = (len(first), count) if by_table else (count * columns, columns)
+    zeros = jnp.zeros((sets, *shape), coef.dtype), jnp.zeros_like(blocks.y)
+    pairs, curvature = _over(blocks, sets, add, zeros, (jnp.add, jnp.add))
     pairs, position = blocks.across(lax.psum, pairs), pair_positions(outputs)
+    if by_table:
+        pairs = pairs.mT[..., pair_positions(columns)]
     full = pairs.reshape(sets, -1, columns, columns)[:, position].transpose(0, 1, 3, 2, 4)
     full = full.reshape(sets, len(coef), len(coef))
     return (full + full.mT) / 2, curvature

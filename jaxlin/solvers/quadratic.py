@@ -14,7 +14,7 @@ from jaxlin.solvers.forms import Gram, Root, damping
 from jaxlin.solvers.lanewise import where
 
 # Scores move with the square root of the gap, so lanes aim well below `tol`.
-AIM = 1e-3
+AIM = 1e-2
 
 
 class Request(NamedTuple):
