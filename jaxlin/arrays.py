@@ -1,5 +1,6 @@
 """What lets one formula serve NumPy arrays and JAX tracers alike."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
@@ -8,6 +9,8 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
+from jax.tree_util import tree_leaves
 
 # NumPy on the host, JAX inside compiled code. Docstrings state the shapes.
 Array: TypeAlias = Any
@@ -21,7 +24,7 @@ def namespace(*arrays: Array) -> ModuleType:
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(isinstance(leaf, Tracer) for leaf in tree_leaves(trees))
 
 
 def is_sharded(array: Any) -> bool:
@@ -69,7 +72,7 @@ def matmul(left: Array, right: Array) -> Array:
 
 def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Float64 zeros on a 64-byte boundary, which JAX's CPU backend adopts without a copy."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     buffer = np.zeros(size + 8)
     start = -buffer.ctypes.data % 64 // 8
     return buffer[start : start + size].reshape(shape)

@@ -40,6 +40,9 @@ class Moments(NamedTuple):
         Only adds. Subtracting a fold from a total would lose the digits that an outlier took.
         """
         used = np.flatnonzero(counts.any(0))
+        if len(used) == len(counts) == 1:
+            one = Moments(*(part[used] for part in self[:4]), self.product[used, -(kept or 0) :])  # type: ignore[call-arg]
+            return one._replace(weight=one.weight * counts[0, used])
         span = slice(used[0], used[-1] + 1) if len(used) else slice(1)
         moments = Moments(*(part[span] for part in self))
         return moments._replace(product=moments.product[:, -(kept or 0) :])._merge(counts[:, span])

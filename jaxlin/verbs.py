@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from jaxlin import diagnosis, parallel, per_target
+from jaxlin import diagnosis, parallel, per_target, shortcut
 from jaxlin.arrays import lenient
 from jaxlin.assembly import assemble
 from jaxlin.descent import GradientDescent
@@ -72,6 +72,8 @@ def fit(
     if is_any_traced(arguments):
         with lenient():
             return tables.like_input(traced.fit(arguments), X, dtype)
+    if (model := shortcut.fit(arguments)) is not None:
+        return tables.like_input(model, X, dtype)
     spread = shards.is_spread(X)
     with sharded.in_step() if spread else parallel.computing():
         study = sharded.plan(arguments) if spread else plan(**arguments)

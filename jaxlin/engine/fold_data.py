@@ -304,7 +304,9 @@ class FoldData:
         weight = problem.weights(places.ravel()).reshape(places.shape) * filled
         share, used = self.block_shares(self.batch.train), np.int32(filled[:, 0].sum())
         offset = None if problem.offset is None else problem.offset[places]
-        return jax.device_put(Blocks(X, y, weight[:, None], share, used, offset))
+        blocks = Blocks(X, y, weight[:, None], share, used, offset)
+        # Each call copies a few rows for less than one explicit transfer costs.
+        return blocks if X.size < BLOCK_VALUES else jax.device_put(blocks)
 
     def blocks(self, standard: bool) -> tuple[Blocks, Array, Array]:
         """The one float64 copy of the rows on the device, as `(X - centre) / scale`, and those two.

@@ -26,7 +26,7 @@ def _pmin(values: Array, axis: str) -> Array:
 
 
 def _over(blocks: Blocks, lanes: int, add: Callable[..., Any], start: Any, merges: Any) -> Any:
-    """`add(index, totals)` for each block. A lone lane runs two loops, which XLA gives two cores."""
+    """`add(index, totals)` for each block. A lone lane runs two loops, to use two cores."""
     if lanes > 1 or blocks.X.size < LEAST_SPLIT or isinstance(blocks.used, int):
         return lax.fori_loop(0, blocks.used, add, start)
     halves = (
