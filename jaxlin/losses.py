@@ -258,7 +258,13 @@ class Logistic(Family):
         return (self.mean(side * z) * side * move).max(-2)
 
     def probabilities(self, z: Array) -> Array:
-        return namespace(z).stack([self.predict(-z), self.predict(z)], axis=-1)
+        xp, z = namespace(z), z[..., 0, :]
+        odds, positive = xp.exp(_negative_magnitude(z)), z >= 0
+        likelier = 1 / (1 + odds)
+        other = odds * likelier
+        return xp.stack(
+            [xp.where(positive, other, likelier), xp.where(positive, likelier, other)], -1
+        )
 
 
 @dataclass(frozen=True)

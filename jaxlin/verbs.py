@@ -72,9 +72,9 @@ def fit(
     if is_any_traced(arguments):
         with lenient():
             return tables.like_input(traced.fit(arguments), X, dtype)
-    if (model := shortcut.fit(arguments)) is not None:
-        return tables.like_input(model, X, dtype)
     spread = shards.is_spread(X)
+    if not spread and (model := shortcut.fit(arguments)) is not None:
+        return tables.like_input(model, X, dtype)
     with sharded.in_step() if spread else parallel.computing():
         study = sharded.plan(arguments) if spread else plan(**arguments)
         with Progress(1, progress) as bar:

@@ -29,15 +29,20 @@ def empty_model(data: FoldData) -> Empty:
     problem, family, features = data.problem, data.problem.family, data.problem.features
     mean = data.train.mean[:, features:]
     unbounded = family.lacks_minimum(mean) & problem.fit_intercept
-    if problem.offset is None and family.classifies:
+    plain, floor = problem.offset is None and family.saturates, None
+    if plain and family.classifies:
         level = family.link(np.clip(mean, EPS, 1 - EPS)) * problem.fit_intercept
-        bias = family.derivative(mean[..., None], level[..., None])
-        slope = bias * data.train.mean[:, None, :features] - data.train.product
         loss = family.value(mean[..., None], level[..., None])[:, 0]
-        return Empty(level, loss, np.maximum(loss, np.sqrt(EPS)), unbounded, slope, bias)
-    found = constant.fit(family, *data.host_rows(), problem.fit_intercept, data.gather)
-    level, null, floor = jax.device_get(found)
-    return Empty(level, np.full(data.folds, np.inf), null, unbounded, floor=floor)
+        null = np.maximum(loss, np.sqrt(EPS))
+    else:
+        found = constant.fit(family, *data.host_rows(), problem.fit_intercept, data.gather)
+        level, null, floor = jax.device_get(found)
+        loss = null
+    if not plain:
+        return Empty(level, np.full(data.folds, np.inf), null, unbounded, floor=floor)
+    bias = family.derivative(mean[..., None], level[..., None])
+    slope = bias * data.train.mean[:, None, :features] - data.train.product
+    return Empty(level, loss, null, unbounded, slope, bias)
 
 
 def unpenalised(data: FoldData, solver_for: Callable[[FoldData, int], Any]) -> Lanes:

@@ -18,24 +18,24 @@ def condition_of(hessian: Array) -> float:
 
 
 def solve(
-    hessian: Array, cross: Array, l1: Array, start: Array, condition: float
+    hessian: Array, cross: Array, kinks: Penalty, start: Array, condition: float
 ) -> tuple[Array, float, int]:
-    """Minimise `coef @ hessian @ coef / 2 - cross @ coef + l1 @ |coef|`.
+    """Minimise `coef @ hessian @ coef / 2 - cross @ coef` plus `kinks`, which has no ridge.
 
     Returns the coefficients, an absolute gap that is infinite on failure, and the rounds taken.
     """
-    coef, smooth, side = start, l1 == 0, np.sign(start)
+    coef, side, step = start, np.sign(start) * (kinks.l1 > 0), 1 / hessian.diagonal()
     gradient = hessian @ coef - cross
     for rounds in range(1, MOST_ROUNDS + 1):
-        side = np.where(
-            coef == 0, -np.sign(gradient) * (abs(gradient) > l1), side * (side * coef > 0)
-        )
-        free = np.flatnonzero(smooth | (side != 0))
-        face = hessian if len(free) == len(coef) else hessian[free[:, None], free]
-        coef = np.zeros(len(coef))
-        coef[free] = np.linalg.solve(face, (cross - l1 * side)[free])
+        # A step in each coordinate alone guesses the face. One that changed sign stops at zero.
+        coef = kinks.prox(coef - step * gradient, step)
+        coef = kinks.clip(np.where(coef * side < 0, 0, coef))
+        free, side = kinks.is_smooth_at(coef), np.sign(coef) * (kinks.l1 > 0)
+        right = cross - kinks.l1 * side - hessian @ (coef * ~free)
+        coef[free] = np.linalg.solve(hessian[free][:, free], right[free])
         gradient = hessian @ coef - cross
-        if (smooth | np.where(side == 0, abs(gradient) <= l1, side * coef > 0)).all():
-            residual, noise = Penalty(l1, 0.0).residual(coef, gradient), 2 * EPS * abs(coef).sum()
+        residual = kinks.residual(coef, gradient)
+        if np.where(free, (side * coef >= 0) & (kinks.clip(coef) == coef), residual == 0).all():
+            noise = 2 * EPS * abs(coef).sum()
             return coef, condition * (residual @ residual + noise**2), rounds
     return start, np.inf, MOST_ROUNDS

@@ -113,7 +113,7 @@ class LeastSquares:
     ) -> tuple[Array, ...] | None:
         """The coefficients, gaps and step counts, or None unless all lanes are easy."""
         features, shape = self.data.problem.features, (len(folds), len(alpha))
-        if len(folds) * len(alpha) > FEW_LANES or self.weights.bounds is not None:
+        if len(folds) * len(alpha) > FEW_LANES:
             return None
         coef, gap, n_iter = (
             np.zeros((*shape, features)) + guess,
@@ -123,7 +123,7 @@ class LeastSquares:
         for place, (fold, gram, cross) in enumerate(
             zip(folds, *self._normal_equations(folds, features), strict=True)
         ):
-            l1, ridge = self.weights.l1[fold, :features], self.weights.ridge[fold, :features]
+            l1, ridge, bounds = self.weights.take(np.s_[fold, :features])
             met = self._conditions.get((fold, l1_ratio))
             condition = np.max(met) if met and accuracy.polish else None
             # The weakest ridge comes first, and its condition bounds the others'.
@@ -135,7 +135,7 @@ class LeastSquares:
                     return None
                 at = place, lane
                 coef[at], gap[at], n_iter[at] = direct.solve(
-                    gram, cross, strength.l1 * l1, coef[at], condition
+                    gram, cross, Penalty(strength.l1 * l1, 0.0, bounds), coef[at], condition
                 )
                 gap[at] /= self.null[fold]
         return (

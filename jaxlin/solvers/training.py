@@ -12,6 +12,7 @@ from jaxlin.arrays import Array
 from jaxlin.losses import Family
 from jaxlin.penalty import Penalty
 from jaxlin.solvers import descent, sgd
+from jaxlin.solvers.compilation import large_jit
 from jaxlin.solvers.descent import Params, Rule, State
 from jaxlin.solvers.lanewise import where
 from jaxlin.solvers.sources import MomentSource, RowSource
@@ -145,7 +146,7 @@ def observe(numbers: Numbers, run: Run, reading: Reading) -> Run:
     return Run(run.state, running, epochs, best, best_loss, best_epoch)
 
 
-@partial(jax.jit, static_argnames=("plan", "slots"))
+@partial(large_jit, static_argnames=("plan", "slots"))
 def advance(
     plan: Plan,
     source: Source,

@@ -39,11 +39,13 @@ class Columns(NamedTuple):
     def of(cls, X: Array, share: Array, fit_intercept: bool, standardize: bool) -> "Columns":
         weight, anchor = stop_gradient((share, X[share.argmax()]))
         apart = X - anchor
+        # Only a standardised penalty depends on the variance.
+        measured, share = (apart, share) if standardize else (stop_gradient(apart), weight)
+        shift = matmul(share, measured)
         # Squares are taken relative to this, so that odd units stay in range.
         reach = stop_gradient(jnp.where(weight[:, None] > 0, abs(apart), 0).max(0))
         reach = jnp.where(reach > 0, reach, 1)
-        shift = matmul(share, apart)
-        variance = matmul(share, ((apart - shift) / reach) ** 2)
+        variance = matmul(share, ((measured - shift) / reach) ** 2)
         mean, shift = stop_gradient((anchor + shift, shift))
         varies = jnp.sqrt(stop_gradient(variance)) * reach > jnp.finfo(X.dtype).eps * abs(mean)
         deviation = jnp.sqrt(jnp.where(varies, variance, 1)) * reach

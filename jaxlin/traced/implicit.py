@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxlin.arrays import Array, lenient, matmul
 from jaxlin.engine.lanes import Accuracy
@@ -63,7 +64,24 @@ def _inverse_root(
     return lax.cond(sharp, lambda: root, accurate) * (free / size)[:, None]
 
 
-@solve.defjvp
+def _push(family: Family, task: Task, tangent: Task, coef: Array) -> Array:
+    """How the conditions change at a fixed `coef`. Arguments that do not move cost nothing."""
+    leaves, structure = jax.tree.flatten(task)
+    moving = {
+        at: one
+        for at, one in enumerate(jax.tree.leaves(tangent))
+        if not isinstance(one, SymbolicZero)
+    }
+
+    def conditions(moved: dict[int, Array]) -> Array:
+        return _conditions(
+            family, structure.unflatten(moved.get(*item) for item in enumerate(leaves)), coef
+        )
+
+    return jax.jvp(conditions, ({at: leaves[at] for at in moving},), (moving,))[1]
+
+
+@partial(solve.defjvp, symbolic_zeros=True)
 @lenient()
 def _tangent(
     form: Form, accuracy: Accuracy, primals: Any, tangents: Any
@@ -94,7 +112,7 @@ def _tangent(
 
         return lax.map(lane, (coef, penalty, free, right))
 
-    push = jax.jvp(lambda task: _conditions(family, task, coef), primals, tangents)[1]
+    push = _push(family, task, tangents[0], coef)
     step = lax.custom_linear_solve(lenient()(curve), -push * free, divide, symmetric=True)
-    still = jax.tree.map(jax.custom_derivatives.zero_from_primal, found)
+    still = jax.tree.map(zero_from_primal, found)
     return found, still._replace(coef=step)

@@ -94,7 +94,7 @@ def _least_squares(accuracy: Accuracy, task: Task) -> Minimum:
         return lax.cond(good.all(), lambda: quick, accurate)
 
     (coef,), (gap,), (n_iter,), _ = solve(root, target, gram, null, path, task.offsets)
-    coef = jnp.column_stack([coef, level - matmul(coef, matmul(share, X[:, :-1])) * task.live[-1]])
+    coef = jnp.column_stack([coef, level - matmul(coef, matmul(share, X)[:-1]) * task.live[-1]])
     return Minimum(coef, gap, n_iter, jnp.zeros_like(gap, bool), jnp.full_like(gap, null))
 
 
