@@ -48,6 +48,7 @@ def main() -> int:
     parser.add_argument("filter", nargs="?", default="", help="a regular expression for row names")
     parser.add_argument("--data", type=Path, help="a folder with islr/, esl/ and california/")
     parser.add_argument("--alone", action="store_true", help="skip the peers and the check")
+    parser.add_argument("--write", action="store_true", help="put the table and a chart in docs/")
     arguments = parser.parse_args()
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)  # they slow NumPy's peers
@@ -57,18 +58,24 @@ def main() -> int:
     if not names:
         parser.error("no row matches; the rows are: " + "; ".join(workloads(arguments.data)))
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scikit-learn"))
-    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}\n")
     header = ["row", "first call, s", "warm, s", "peak MB", "error", "peers, s", "speed-up"]
     header = header[:4] if arguments.alone else header
-    print("|", " | ".join(header), "|\n|" + "---|" * len(header))
+    lines = [f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}", ""]
+    lines += [f"| {' | '.join(header)} |", "|" + "---|" * len(header)]
+    print(*lines, sep="\n")
     failures = 0
     for name in names:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             from benchmarks.__main__ import measure as importable
 
             row, right = pool.submit(importable, name, arguments.data, arguments.alone).result()
-        print(f"| {row} |", flush=True)
+        lines.append(f"| {row} |")
+        print(lines[-1], flush=True)
         failures += not right
+    if arguments.write:
+        from benchmarks import report
+
+        report.write(lines)
     return failures
 
 

@@ -173,7 +173,7 @@ def plan(
     if traced:
         inputs.tables.require_plain(X, "A call under jit, vmap or grad")
     # The exact solvers start from the moments, which show a bad value at no further cost.
-    others = solver, validation, refits, data_options.get("sample_weight")
+    others = solver, validation, refits
     by_moments = not traced and axes["degree"].values == [1] and all(one is None for one in others)
     problem, schema = inputs.problem.problem(
         X,

@@ -8,12 +8,12 @@ import jaxlin as jl
 from benchmarks.datasets import fold_ids, synthetic
 from benchmarks.reference import worst_excess
 from jaxlin import arrays
-from jaxlin.engine import fold_data, lanes
+from jaxlin.engine import lanes, layout
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_large_blocks_and_one_group_of_folds_reach_every_optimum(loss, monkeypatch):
-    for module in (fold_data, lanes):
+    for module in (lanes, layout):
         monkeypatch.setattr(module, "on_cpu", lambda: False)
     (X, y), ids = synthetic(20_000, 6, loss), fold_ids(20_000, 3)
     options = {"loss": loss, "l1_ratio": 0.5}

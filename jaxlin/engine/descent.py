@@ -11,8 +11,9 @@ from jaxlin import parallel
 from jaxlin.arrays import Array, chunks, even_size
 from jaxlin.engine import exact
 from jaxlin.engine.descent_job import FoldDescent, Goal, Grid, Job, step_cost
-from jaxlin.engine.fold_data import MOST_BLOCK_ROWS, FoldData
+from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import BUDGET_BYTES, WORK_PER_CALL, Accuracy, Lanes, join, padded
+from jaxlin.engine.layout import MOST_BLOCK_ROWS
 from jaxlin.engine.step_space import StepSpace
 from jaxlin.losses import Squared
 from jaxlin.penalty import Penalty

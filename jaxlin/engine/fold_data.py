@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 from jaxlin import mapped, moments, parallel, sparse
-from jaxlin.arrays import EPS, Array, chunks, on_cpu
+from jaxlin.arrays import EPS, Array, chunks
 from jaxlin.blocks import Blocks
+from jaxlin.engine.layout import BLOCK_VALUES, arrange, roomy
 from jaxlin.folds import ALL_ROWS, Batch, batches, by_class
 from jaxlin.losses import Logistic, Squared
 from jaxlin.moments import Moments, Piece
@@ -21,12 +22,6 @@ from jaxlin.problem import Problem
 
 # Pieces of this many values stay in cache between the few operations that each one meets.
 PIECE_VALUES = 2**18
-# A block stays in the second-level cache between its two products.
-BLOCK_VALUES, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2**14, 128, 1024
-# On an accelerator a loop step costs as much as the products of thousands of rows.
-ACCELERATOR_BLOCK_ROWS = 2**14
-# With one cell, the first blocks take one in this many from all along the table.
-SAMPLED_SHARE = 8
 # A median of this many rows is a centre that no outlier moves.
 SAMPLE_ROWS = 101
 # Keeps a penalty weight's square, times alpha, within the range of float64.
@@ -43,6 +38,8 @@ class Scaling(NamedTuple):
 
 
 class FoldData:
+    room = staticmethod(roomy)
+
     def __init__(
         self, problem: Problem, batch: Batch, gram: bool, scores_training: bool = False
     ) -> None:
@@ -65,10 +62,6 @@ class FoldData:
             order = order[weight[order] > 0]
         ends = np.bincount(cell[order], minlength=self.cells).cumsum().tolist()
         return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-    @property
-    def is_one_cell(self) -> bool:
-        return self.folds == 1 and sum(len(rows) > 0 for rows in self.cell_rows) == 1
 
     def training_weights(self, fold: int) -> tuple[Array, Array]:
         """The fold's training rows in order, repeats included, and their weights in the fit."""
@@ -257,29 +250,11 @@ class FoldData:
 
     @cached_property
     def layout(self) -> tuple[Array, Array]:
-        """The row in each place of each block, -1 in the padding, and each block's cell.
-
-        Its shape follows the numbers of rows and cells alone, so new folds compile nothing.
-        """
-        rows, cells = self.problem.rows, min(self.cells, self.problem.rows)
+        """See `layout.arrange`."""
+        cells = min(self.cells, self.problem.rows)
         if self.batch.folds[0].train is not None or self.problem.class_weight is not None:
             cells = 1 << (cells - 1).bit_length()
-        fitting = max(1 << (BLOCK_VALUES // self.problem.features).bit_length(), FEWEST_BLOCK_ROWS)
-        most = min(MOST_BLOCK_ROWS, fitting) if on_cpu() else ACCELERATOR_BLOCK_ROWS
-        size = min(most, max(16, 1 << (rows // (4 * cells)).bit_length()))
-        # Rounded up to three significant bits, so that similar row counts share compiled code.
-        count = rows // size + cells
-        grain = 1 << max(count.bit_length() - 3, 0)
-        count = -(-count // grain) * grain
-        places, block_cell, used = np.full(count * size, -1), np.zeros(count, int), 0
-        for cell, members in enumerate(self.cell_rows):
-            places[used * size :][: len(members)] = members
-            block_cell[used:] = cell
-            used += -(-len(members) // size)
-        order = np.arange(count)
-        if self.is_one_cell:
-            order[:used] = np.argsort(order[:used] % SAMPLED_SHARE, kind="stable")
-        return places.reshape(count, size)[order], block_cell
+        return arrange(self.cell_rows, self.problem.X.shape, cells, self.room)
 
     def block_shares(self, counts: Array) -> Array:
         """For sets made of `counts` (sets, cells), what turns a block's weights into a mean."""

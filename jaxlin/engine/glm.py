@@ -9,7 +9,7 @@ import numpy as np
 from jaxlin import parallel
 from jaxlin.arrays import EPS, Array, even_size
 from jaxlin.engine import baseline
-from jaxlin.engine.fold_data import SAMPLED_SHARE, FoldData
+from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import (
     WORK_PER_CALL,
     Accuracy,
@@ -19,6 +19,7 @@ from jaxlin.engine.lanes import (
     join,
     padded,
 )
+from jaxlin.engine.layout import SAMPLED_SHARE, is_one_cell
 from jaxlin.engine.reduction import RowSpace
 from jaxlin.penalty import Path, Penalty
 from jaxlin.problem import Problem
@@ -233,9 +234,10 @@ class Walk:
 
     def _has_many_rows(self) -> bool:
         data, size = self.glm.data, self.glm.live.shape[1]
-        many = data.problem.rows > max(SAMPLED_ROWS * size, 2**14) and data.is_one_cell
+        many = data.problem.rows > max(SAMPLED_ROWS * size, 2**14) and data.folds == 1
         # A poor guess must have the empty model to fall back on.
-        return many and not self.blocks.spread and bool(np.isfinite(self.point.loss).all())
+        has_start = bool(np.isfinite(self.point.loss).all())
+        return many and has_start and not self.blocks.spread and is_one_cell(data.cell_rows)
 
     def _on_a_sample(self, path: Path, setting: newton.Setting, state: newton.State) -> Array:
         """The first steps, which need no precision, on a fraction of the rows."""

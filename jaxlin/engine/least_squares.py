@@ -125,7 +125,7 @@ class LeastSquares:
         ):
             l1, ridge, bounds = self.weights.take(np.s_[fold, :features])
             met = self._conditions.get((fold, l1_ratio))
-            condition = np.max(met) if met and accuracy.polish else None
+            condition = float(np.max(met)) if met and accuracy.polish else 0.0
             # The weakest ridge comes first, and its condition bounds the others'.
             for lane in reversed(range(len(alpha))):
                 strength = Penalty.elastic_net(alpha[lane], l1_ratio)

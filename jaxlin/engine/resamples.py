@@ -14,6 +14,7 @@ from jaxlin.arrays import Array, aligned_zeros
 from jaxlin.blocks import Blocks
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import BUDGET_BYTES, join
+from jaxlin.engine.layout import tight
 from jaxlin.folds import ALL_ROWS, Batch, Fold, batches, by_class
 from jaxlin.moments import Moments
 from jaxlin.problem import Problem
@@ -33,6 +34,8 @@ def pair_table(columns: Array, first: Array, second: Array) -> Array:
 
 class Sample(FoldData):
     """All the rows, and what their resamples share."""
+
+    room = staticmethod(tight)  # every resample has a weight for each place
 
     def __init__(self, problem: Problem, gram: bool) -> None:
         super().__init__(problem, next(batches([ALL_ROWS], problem.rows, 1)), gram)

@@ -12,6 +12,8 @@ from jaxlin.problem import Problem
 
 # Columns whose squares lie outside this are rescaled before anything multiplies them.
 SAFE_SQUARES = 1e-200, 1e200
+# A row of less weight, beside a largest of about one, could hide a bad value from the moments.
+LEAST_TELLING_WEIGHT = 1e-30
 
 
 def refuse_overflow(raw: tables.Table, degree: int) -> None:
@@ -45,8 +47,10 @@ def _largest(X: Array, columns: Array) -> Array:
 def in_range(
     problem: Problem, raw: tables.Table, degree: int, measured: Moments | None = None
 ) -> Problem:
-    """`problem` itself if it needs no units. Moments of all its rows, unweighted, spare a pass."""
+    """`problem` itself if it needs no units. The moments of its cells may spare a pass."""
     X = problem.X
+    if problem.weight is not None and problem.weight.min() < LEAST_TELLING_WEIGHT:
+        measured = None
     if X.dtype.kind != "f" or not len(odd := np.flatnonzero(~_is_safe(_squares(X, measured)))):
         return problem
     largest = _largest(X, odd)

@@ -14,6 +14,7 @@ from jaxlin.arrays import Array
 from jaxlin.blocks import Blocks
 from jaxlin.engine.fold_data import FoldData
 from jaxlin.engine.lanes import join
+from jaxlin.engine.layout import tight
 from jaxlin.folds import ALL_ROWS, Batch, Fold, batches
 from jaxlin.losses import Logistic
 from jaxlin.moments import Moments
@@ -89,6 +90,7 @@ class Part(FoldData):
         X = np.broadcast_to(np.nan, (self.longest, self.problem.features))
         longest = FoldData(replace(self.problem, X=X), self.batch, self.gram)
         longest.cell_rows = self.cell_rows
+        longest.room = tight
         return longest.layout
 
     def block_shares(self, counts: Array) -> Array:

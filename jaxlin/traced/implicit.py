@@ -75,7 +75,9 @@ def _push(family: Family, task: Task, tangent: Task, coef: Array) -> Array:
 
     def conditions(moved: dict[int, Array]) -> Array:
         return _conditions(
-            family, structure.unflatten(moved.get(*item) for item in enumerate(leaves)), coef
+            family,
+            jax.tree.unflatten(structure, [moved.get(*item) for item in enumerate(leaves)]),
+            coef,
         )
 
     return jax.jvp(conditions, ({at: leaves[at] for at in moving},), (moving,))[1]
