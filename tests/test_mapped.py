@@ -100,6 +100,7 @@ def test_other_losses_keep_their_copy_in_a_file(on_disk, monkeypatch):
     assert_allclose(found.coef, dense.coef, rtol=1e-9)
     assert [mapped.is_mapped(copy) for copy in copies] == [True, False]
     if jax.default_backend() == "cpu":
+        monkeypatch.setattr("jaxlin.engine.fold_data.BLOCK_VALUES", 0)  # as for a large table
         with jax.enable_x64(True):
             blocks = plan(given, labels, loss="logistic")._data(1, 0)[0].blocks(True)[0]
         assert blocks.X.unsafe_buffer_pointer() == copies[-1].ctypes.data

@@ -37,6 +37,8 @@ POLISHED = 1e-16
 UNPENALISED = 1e-11
 # With this many rows to a coefficient, a fraction of them gives a good start.
 SAMPLED_ROWS = 300
+# Further steps would fit the sample's own noise, or follow its separation.
+SAMPLED_GAP, SAMPLED_STEPS = 0.1, 6
 # A Hessian whose condition is below this hides no direction from the certificate.
 MOST_RESOLVED_CONDITION = 1e10
 
@@ -239,18 +241,21 @@ class Walk:
         has_start = bool(np.isfinite(self.point.loss).all())
         return many and has_start and not self.blocks.spread and is_one_cell(data.cell_rows)
 
-    def _on_a_sample(self, path: Path, setting: newton.Setting, state: newton.State) -> Array:
+    def _on_a_sample(
+        self, path: Path, setting: newton.Setting, start: Array, wanted: Array
+    ) -> Array:
         """The first steps, which need no precision, on a fraction of the rows."""
         used = np.int32(-(-int(self.blocks.used) // SAMPLED_SHARE))
         weight, share = np.asarray(self.blocks.weight), np.asarray(self.blocks.share)
-        sample = self.blocks._replace(
-            used=used, share=share / (share[:used, 0] @ weight[:used, 0].sum(1) + EPS)
+        total = share[:used, 0] @ weight[:used, 0].sum(1)
+        sample = self.blocks._replace(used=used, share=share / (total + EPS))
+        unknown = self.point._replace(loss=self.point.loss + np.inf)
+        state = newton.begin(unknown, start, None, self.curvature, wanted, self.kinked)
+        rough = setting._replace(aim=np.float64(SAMPLED_GAP), exact=np.False_)
+        state = newton.advance(
+            self.glm.data.problem.family, sample, path, rough, state, SAMPLED_STEPS
         )
-        family, rough = (
-            self.glm.data.problem.family,
-            setting._replace(aim=np.float64(0.1), exact=np.False_),
-        )
-        return np.asarray(newton.advance(family, sample, path, rough, state, 6).trial)
+        return np.asarray(state.trial) if np.isfinite(np.asarray(state.trial)).all() else start
 
     def solve(self, alpha: Array, guess: Array | None = None, hasty: bool = False) -> Lanes:
         """The next block: alphas that are all positive, or one zero.
@@ -273,15 +278,7 @@ class Walk:
             trial[0][real], trial = guess, (trial[0], None)
         start = path.weights.take(np.s_[:, None]).clip(trial[0])
         if guess is None and not len(self.alpha) and self._has_many_rows():
-            state = newton.begin(
-                last._replace(loss=last.loss + np.inf),
-                start,
-                None,
-                self.curvature,
-                wanted,
-                self.kinked,
-            )
-            start, trial = self._on_a_sample(path, setting, state), (None, None)
+            start, trial = self._on_a_sample(path, setting, start, wanted), (None, None)
         state = self.blocks.beside(
             newton.begin(last, start, trial[1], self.curvature, wanted, self.kinked)
         )

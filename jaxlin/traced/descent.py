@@ -39,7 +39,7 @@ class Sets(NamedTuple):
     """One fold's rows."""
 
     shares: Array  # (3, rows): in the training, the held-out and the watched mean loss
-    # For mini-batches: (epochs, steps, width), the share zero in the padding.
+    # For mini-batches: (epochs, steps, width). See `_batches` for the padding.
     order: Array = None
     share: Array = None
 
@@ -70,10 +70,8 @@ def _run(
         # A fold with fewer rows than another has steps that are all padding.
         moving = run.running & (share >= 0).all()
         state = where(moving, jax.vmap(lane)(run.state, numbers.eta, numbers.penalty), run.state)
-        return run._replace(state=state), (
-            read(state.params),
-            moving,
-        ) if plan.record == "step" else None
+        record = (read(state.params), moving) if plan.record == "step" else None
+        return run._replace(state=state), record
 
     def epoch(run: training.Run, item: tuple[Array, Any]) -> tuple[training.Run, Any]:
         (index, batches), running = item, run.running
@@ -108,8 +106,7 @@ def _stable_eta(form: Form, rows: Rows, sets: Sets, ridge: Array) -> Array:
     top = one_at_a_time(lambda hessian: jnp.linalg.eigvalsh(hessian)[-1])
     curvature = top(matmul(X.T * rows.share, X))
     if sets.order is not None:
-        counts = (sets.share[:1] >= 0).sum(-1) - (sets.order[:1] < 0).sum(-1)
-        counts = jnp.where((sets.share[:1] >= 0).all(-1), counts, 0)
+        counts = ((sets.order[:1] >= 0) & (sets.share[:1] >= 0)).sum(-1)
         longest = ((X**2).sum(1) * rows.share).max() * counts.sum()
         shortest = jnp.where(counts > 0, counts, len(X)).min(initial=len(X))
         curvature += jnp.maximum(longest - curvature, 0) / shortest
