@@ -42,7 +42,8 @@ def _applies(arguments: dict[str, Any]) -> bool:
 
 def _products(problem: Problem) -> tuple[Array, Array]:
     """The centre of the features and targets, and their mean products about it."""
-    columns = np.column_stack([problem.X, problem.y])
+    columns = np.empty((problem.rows, problem.features + problem.outputs))
+    np.concatenate([problem.X, problem.y.reshape(problem.rows, -1)], axis=1, out=columns)
     weight = np.ones(problem.rows) if problem.weight is None else problem.weight
     centre = weight @ columns * (problem.fit_intercept / weight.sum())
     columns -= centre
@@ -56,6 +57,7 @@ def fit(arguments: dict[str, Any]) -> Model | None:
     """None unless the answer is easy. The study then solves it, or says what is wrong."""
     if not _applies(arguments):
         return None
+    settings.count(arguments["degree"], "degree")
     ratio = settings.number(arguments["l1_ratio"], "l1_ratio", high=1)
     alpha = settings.number(arguments["alpha"], "alpha")
     options = {name: arguments[name] for name in _OF_DATA}

@@ -102,6 +102,25 @@ def test_hard_and_bad_data_in_float32_under_vmap(loss):
     assert models.status[4] == jl.Status.INVALID_INPUT and np.isnan(models.coef[4]).all()
 
 
+def test_float32_says_what_it_cannot_show():
+    years, spoiled = 1985.0 + np.arange(ROWS) % 40, np.r_[[[1e20, 0, 0, 0]], X[1:]]
+    tables, weight = (
+        np.array([spoiled, years[:, None] ** [1, 2, 3, 0]]),
+        1.0 * (np.arange(ROWS) > 0),
+    )
+    with jax.enable_x64(False):
+        models = jax.vmap(lambda X: jl.fit(X, SIGNAL, sample_weight=weight))(tables.astype("f"))
+        with pytest.raises(ValueError, match="y has an offset"):
+            jax.jit(lambda one: jl.fit(X, SIGNAL + 1e7, penalty_factor=[one, 1, 1, 1]))(1.0)
+    assert_allclose(models.coef[0], jl.fit(X[1:], SIGNAL[1:]).coef, atol=1e-5)
+    assert_array_equal(models.status, [jl.Status.CONVERGED, jl.Status.STALLED])
+
+
+def test_a_list_may_hold_a_tracer():
+    shapes = jax.eval_shape(lambda one: jl.fit(X, SIGNAL, penalty_factor=[one, 1, 1, 1]), 1.0)
+    assert shapes.coef.shape == (FEATURES,)
+
+
 def test_the_derivative_on_dependent_columns_is_that_of_the_shortest_solution():
     table = np.c_[X, 2 * X[:, 0] - X[:, 1]]
     jacobian = jax.jit(jax.jacrev(lambda y: jl.fit(table, y).coef))(SIGNAL)
@@ -200,6 +219,8 @@ def test_descent_is_differentiable_in_eta_and_its_start():
         (lambda y: jl.fit(X, y, bounds=(0, y[0])), "bounds must be concrete"),
         (lambda y: jl.sweep(X, y, cv=y), "cv and groups must be concrete"),
         (lambda y: jl.sweep(X, y, cv="alo"), "alo"),
+        (lambda y: jl.fit(X, y * 1j), "complex"),
+        (lambda y: jl.sweep(X, np.sign(SIGNAL), loss="logistic", validation=(X, y)), "from 0"),
     ],
 )
 def test_what_cannot_be_traced_is_named(call, message):

@@ -115,3 +115,15 @@ def test_no_square_matrix_is_formed():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * table.nbytes + 100e6
+
+
+@pytest.mark.parametrize(("features", "l1_ratio"), [(60, 0), (FEATURES, 0), (300, 1)])
+def test_unpenalised_columns_that_nearly_cancel_lose_nothing(features, l1_ratio):
+    plain, factor = X[:, :features], 1.0 * (np.arange(features) > 2)
+    near, twins = plain.copy(), plain.copy()
+    near[:, 1], twins[:, 1] = X[:, 0] + 1e-9 * X[:, 1], X[:, 0]
+    options = {"alpha": 0.1, "l1_ratio": l1_ratio, "penalty_factor": factor}
+    expected = jl.fit(plain, Y, **options).predict(plain)
+    assert_allclose(jl.fit(near, Y, **options).predict(near), expected, atol=1e-4)
+    assert_allclose(jl.sweep(near, Y, **options, cv=None).models.predict(near), expected, atol=1e-3)
+    assert_allclose(*jl.fit(twins, Y, **options).coef[:2])

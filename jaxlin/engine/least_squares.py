@@ -202,9 +202,18 @@ class LeastSquares:
         if fold not in self._spaces:
             self._spaces[fold] = RowSpace.of(self.data, fold)
         space = self._spaces[fold]
-        features, target = len(space.singular), space.target[:, 0]
+        features, problem = len(space.singular), self.data.problem
+        free = (problem.penalty_factor == 0) & self.data.scaling.live[fold]
+        if problem.bounds is not None:
+            free &= np.isinf(problem.bounds).all(0)
+        space, change = space.with_orthonormal(free)
+        target = space.target[:, 0]
         weights = self.weights.take(np.s_[fold : fold + 1, :features])
-        start = np.nan_to_num(start)
+        # A twin that `change` leaves empty is held at zero, as a dead column is.
+        weights = weights._replace(
+            ridge=weights.ridge + ~change.any(0), l1=weights.l1 + ~change.any(0)
+        )
+        start = np.nan_to_num(start) * (~free | (free.sum() < 2))
         smooth = request.wanted[0] & (alpha * l1_ratio == 0)
         if smooth.any():
             basis, rotation, weight = space.whitening(weights.ridge[0])
@@ -214,7 +223,8 @@ class LeastSquares:
             space.singular, space.directions, target, self.null[fold],
             Path(alpha, l1_ratio, weights), start[None], request,
         )  # fmt: skip
-        return jax.device_get(solution)
+        solution = jax.device_get(solution)
+        return solution._replace(coef=solution.coef @ change.T) if free.sum() > 1 else solution
 
 
 def trusted_loss(error: Array, size: Array) -> Array:

@@ -47,6 +47,24 @@ class RowSpace(NamedTuple):
             return cls.of(data, fold)
         return cls(np.sqrt(values), vectors.T, (moments[features:] @ vectors / np.sqrt(values)).T)
 
+    def with_orthonormal(self, free: Array) -> tuple["RowSpace", Array]:
+        """The space of `X @ change`, in which the `free` columns are orthonormal, and `change`.
+
+        Unpenalised columns that nearly cancel then need no huge coefficients, which neither a
+        least norm nor a damped certificate would allow.
+        """
+        change, rank = np.eye(len(free)), np.count_nonzero(self.singular)
+        if not (rank and 1 < free.sum() < len(free)):
+            return self, change
+        root = self.singular[:, None] * self.directions
+        _, singular, right = np.linalg.svd(root[:, free], full_matrices=False)
+        change[np.ix_(free, free)] = right.T / np.where(
+            significant(singular, right, 0.0), singular, np.inf
+        )
+        left, singular, directions = np.linalg.svd(root @ change)
+        kept = (np.arange(len(free)) < rank) & (singular > 0)
+        return RowSpace(singular * kept, directions, left.T @ self.target * kept[:, None]), change
+
     def whitening(self, ridge_weight: Array) -> tuple[Array, Array, Array]:
         """A basis for every ridge solution and for their limit.
 
@@ -58,9 +76,13 @@ class RowSpace(NamedTuple):
         metric = np.sqrt(ridge_weight)[:, None]
         if kept.any() and not kept.all():
             root = self.singular[kept, None] * self.directions[kept]
-            # Unpenalised columns take all that they can, and share it evenly.
+            even, change = self.with_orthonormal(ridge_weight == 0)
+            null = even.directions[even.singular == 0].T
+            if even is not self:
+                basis = np.linalg.pinv(root := root @ change, 0)
+            # Unpenalised columns take all that they can.
             floor = 1e-7 * metric[metric > 0].min(initial=1)
-            basis = _least_norm(basis, root, self.directions[~kept].T, np.maximum(metric, floor))
+            basis = change @ _least_norm(basis, root, null, np.maximum(metric, floor))
         _, weight, rotation = np.linalg.svd(metric * basis, full_matrices=False)
         return basis, rotation.T, weight**2
 

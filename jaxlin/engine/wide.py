@@ -22,6 +22,8 @@ from jaxlin.status import Status
 
 # The largest square matrix that is formed for lanes that nothing else has certified.
 MOST_RESCUED = 1500
+# Far enough above the damping of `pivoting` for its decrement to be true.
+LEAST_FREE_CURVATURE = 1e-8
 
 
 class Wide:
@@ -58,16 +60,27 @@ class Wide:
         )
 
     @cached_property
+    def _has_dependent_free_columns(self) -> bool:
+        """Nothing but the data then limits their coefficients, and damping would hide that."""
+        free = self.data.problem.penalty_factor == 0
+        for index in range(self.data.folds if 1 < free.sum() <= NEVER_WIDE else 0):
+            fold = WideFold(self.data, index, self.weights, self.empty)
+            columns = fold.columns(np.flatnonzero(free & fold.live)) * np.sqrt(fold.share)[:, None]
+            if np.linalg.eigvalsh(columns.T @ columns).min(initial=1) < LEAST_FREE_CURVATURE:
+                return True
+        return False
+
+    @cached_property
     def _can_pivot(self) -> bool:
         """Pivoting needs a curvature that moves smoothly, and a minimum."""
         problem = self.data.problem
         if problem.bounds is not None or not problem.family.saturates or self.empty.unbounded.any():
             return False
         free = (problem.penalty_factor == 0).sum()
+        if free > NEVER_WIDE or self._has_dependent_free_columns:
+            return False
         if not free or isinstance(problem.family, Squared):
             return True
-        if free > NEVER_WIDE:
-            return False
         return (
             baseline.unpenalised(self.data, self.narrow_solver).status == Status.CONVERGED
         ).all()
@@ -120,7 +133,8 @@ class Wide:
         try:
             lanes = self._solve(range(self.data.folds), alpha, l1_ratio, accuracy, advance)
         except Outgrown:
-            lanes = self._matrix_free.path(alpha, l1_ratio, accuracy, advance)
+            solver = (self._has_dependent_free_columns and self._square) or self._matrix_free
+            lanes = solver.path(alpha, l1_ratio, accuracy, advance)
         if (lanes.status == Status.STALLED).any() and self._square is not None:
             return self._square.path(alpha, l1_ratio, accuracy, lambda lanes: parallel.checkpoint())
         return lanes

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import polynomial, sparse
@@ -100,6 +101,7 @@ def per_feature(given: Any, name: str, schema: Schema, absent: float) -> Array:
         if unknown := [key for key in given if key not in terms]:
             raise ValueError(f"{name} names {tables.listing(unknown)}, not among the columns of X.")
         given = [given.get(term, absent) for term in terms]
+    given = jnp.asarray(given) if is_traced(given) else given
     values = given if is_traced(given) else tables.table(np.atleast_1d(given), name).values[..., 0]
     if np.shape(given) not in ((), (width,)):
         raise ValueError(

@@ -13,7 +13,7 @@ from jaxlin.arrays import Array, float64, is_traced
 from jaxlin.descent import GradientDescent
 from jaxlin.engine.grid import POINTS
 from jaxlin.folds import Fold
-from jaxlin.inputs import batch, cv, settings
+from jaxlin.inputs import batch, cv, settings, tables
 from jaxlin.inputs.problem import family_of, per_feature
 from jaxlin.losses import Poisson
 from jaxlin.planning import plan
@@ -31,6 +31,9 @@ DIFFERENTIABLE = (
     "validation",
 )
 
+# The share of its range by which a cast may move a concrete column.
+MOST_ROUNDING = 1e-5
+
 
 class Given(NamedTuple):
     study: Study  # of the stand-ins, but with the true problem, folds and numbers
@@ -45,6 +48,8 @@ def _replaced(value: Any, stand_in: Callable[[tuple[int, ...]], Any]) -> Any:
         return {key: _replaced(item, stand_in) for key, item in value.items()}
     if not is_traced(value):
         return value
+    if any(jnp.iscomplexobj(part) for part in jax.tree.leaves(value) if is_traced(part)):
+        raise TypeError("A traced argument is complex. Convert it to real numbers.")
     return jax.tree.map(lambda part: stand_in(part.shape) if is_traced(part) else part, value)
 
 
@@ -64,8 +69,13 @@ def _stand_ins(arguments: dict[str, Any]) -> dict[str, Any]:
                 "Traced labels cannot be counted. Pass n_classes=, and integers below it as y."
             )
         fake["n_classes"] = 2
-    if is_traced(arguments["validation"]) and not isinstance(validation, tuple | list):
-        raise TypeError("A validation fraction must be concrete. Pass a number.")
+    if is_traced(arguments["validation"]):
+        if not isinstance(validation, tuple | list):
+            raise TypeError("A validation fraction must be concrete. Pass a number.")
+        if family.classifies and is_traced(arguments["validation"][1:2]):
+            labels = tables.distinct(tables.vector(fake["y"], "y", None), "y")[0].tolist()
+            if not set(labels) <= set(range(fake["n_classes"] or len(labels))):
+                raise ValueError("With a traced validation y, the labels must be integers from 0.")
     if isinstance(fake["alpha"], str):
         fake["alpha"] = np.ones(POINTS) * bool(settings.choice(fake["alpha"], "alpha", ["auto"]))
     if isinstance(solver, GradientDescent):
@@ -105,6 +115,18 @@ def _overlaid(checked: Array, rows: int, own: Any, appended: Any, prepare: Any =
     return jnp.concatenate([jnp.asarray(part, float) for part in parts])
 
 
+def _require_precision(values: Array, name: str, centred: bool) -> None:
+    """Concrete float64 columns must survive the cast to JAX's precision."""
+    with np.errstate(all="ignore"):
+        error = abs(values.astype(jnp.result_type(float)) - values).max(0)
+        spread = np.ptp(values, axis=0) if centred else abs(values).max(0)
+    if ((error > MOST_ROUNDING * spread) & (spread > 0)).any():
+        raise ValueError(
+            f"{name} has an offset or a size that float32 cannot hold, and a traced call computes "
+            "in JAX's precision. Centre and rescale it, or set jax_enable_x64."
+        )
+
+
 def _stratified(folds: list[Fold], rows: int, total: int, seed: int, y: Array) -> list[Fold]:
     """Folds that were dealt as if all rows had one class, dealt again by the traced classes."""
     order = cv.shuffled(rows, seed, None)
@@ -134,6 +156,8 @@ def given(arguments: dict[str, Any], **purpose: Any) -> Given:
     X, centre = problem.X * problem.unit, np.zeros(problem.features)
     if problem.fit_intercept and solver is None and not is_traced(arguments["X"], more[0]):
         centre = np.median(X[:: -(-rows // 101)], axis=0)
+    _require_precision(X - centre, "X", problem.fit_intercept)
+    _require_precision(problem.y, "y", problem.fit_intercept)
     weight = arguments["sample_weight"]
     arrays = {
         "X": _overlaid(X - centre, rows, arguments["X"], more[0], expand),

@@ -9,6 +9,9 @@ from jaxlin.arrays import Array, matmul
 from jaxlin.losses import Family
 from jaxlin.penalty import Penalty
 
+# A row without weight counts as at most this far out, or its square would overflow into NaN.
+FARTHEST = 1e15
+
 
 class Form(NamedTuple):
     """What is static about a problem."""
@@ -45,7 +48,7 @@ class Columns(NamedTuple):
         # Squares are taken relative to this, so that odd units stay in range.
         reach = stop_gradient(jnp.where(weight[:, None] > 0, abs(apart), 0).max(0))
         reach = jnp.where(reach > 0, reach, 1)
-        variance = matmul(share, ((measured - shift) / reach) ** 2)
+        variance = matmul(share, ((measured - shift) / reach).clip(-FARTHEST, FARTHEST) ** 2)
         mean, shift = stop_gradient((anchor + shift, shift))
         varies = jnp.sqrt(stop_gradient(variance)) * reach > jnp.finfo(X.dtype).eps * abs(mean)
         deviation = jnp.sqrt(jnp.where(varies, variance, 1)) * reach

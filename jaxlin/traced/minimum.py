@@ -85,9 +85,12 @@ def _least_squares(accuracy: Accuracy, task: Task) -> Minimum:
             rank, ridge = Rank.of(root, offsets, target), path.weights.ridge[0]
             direct = matmul(rank.inverse_root(ridge), rank.target)
             start = jnp.where(path.alpha[:, None] == 0, direct, jnp.nan_to_num(quick.coef))
-            found = nested(quadratic.solve_root)(*rank, null, path, start, request._replace(tol=0))
+            found = nested(quadratic.solve_root)(
+                *rank[:3], null, path, start, request._replace(tol=0)
+            )
             coef = jnp.where(_smooth(path), rank.shortest(found.coef[0], ridge), found.coef)
-            return found._replace(coef=coef, n_iter=quick.n_iter + found.n_iter)
+            gap = jnp.where(rank.has_lost(path.penalty().take(0), accuracy.tol), jnp.inf, found.gap)
+            return found._replace(coef=coef, gap=gap, n_iter=quick.n_iter + found.n_iter)
 
         sharp = quick.condition[0] <= eps**POLISHED_CONDITION * features
         good = (sharp & (quick.gap <= accuracy.tol)) | (quick.n_iter >= accuracy.max_iter)
@@ -131,10 +134,10 @@ def _newton(form: Form, accuracy: Accuracy, task: Task) -> Minimum:
     start = path.weights.clip(start.reshape(1, 1, size))
     found, condition = lax.scan(lane, (start, curvature), path.alpha)[1]
     resolved = (condition < eps**RESOLVED_CONDITION).all()
-    return lax.cond(resolved, lambda: found, lambda: _mended(task, found))
+    return lax.cond(resolved, lambda: found, lambda: _mended(task, found, accuracy.tol))
 
 
-def _mended(task: Task, found: Minimum) -> Minimum:
+def _mended(task: Task, found: Minimum, tol: float) -> Minimum:
     """The shortest of many minima, and no certificate where a direction is too flat to show."""
     rows, path, _, offsets = task
     features, eps = len(offsets), jnp.finfo(offsets.dtype).eps
@@ -143,9 +146,8 @@ def _mended(task: Task, found: Minimum) -> Minimum:
     short = rank.shortest(coef[..., :-1].reshape(-1, features), path.weights.ridge[0, :features])
     short = coef.at[..., :-1].set(short.reshape(*coef.shape[:2], features))
     penalty = path.penalty().take(jnp.s_[0, :, :features])
-    stiffness = penalty.ridge + penalty.l1.clip(0, 1) ** 2
-    curvature = rank.singular**2 + matmul(stiffness, rank.directions.T**2)
-    hidden = ((curvature < 100 * eps) & (rank.singular > 0)).any(1)
+    flat = (rank.singular**2 + rank.stiffness(penalty) < 100 * eps) & (rank.singular > 0)
+    hidden = flat.any(1) | rank.has_lost(penalty, tol)
     return found._replace(
         coef=jnp.where(_smooth(path), short.reshape(found.coef.shape), found.coef),
         gap=jnp.where(hidden, jnp.inf, found.gap),

@@ -7,7 +7,11 @@ from jax.scipy.linalg import cho_solve
 
 from jaxlin.arrays import Array, matmul
 from jaxlin.engine.reduction import significant
+from jaxlin.penalty import Penalty
 from jaxlin.solvers.forms import cholesky, damping
+
+# Columns this many deviations from zero lose more digits to their offset than to the solver.
+FAR = 16
 
 
 class Rank(NamedTuple):
@@ -16,6 +20,7 @@ class Rank(NamedTuple):
     singular: Array  # (columns,), exactly zero in the directions that rounding alone made
     directions: Array  # (columns, columns), one to a row
     target: Array  # (columns,): the target in the left singular vectors
+    lost: Array  # (columns,): the singular values that float32 dropped for the columns' offsets
 
     @classmethod
     def of(cls, root: Array, offsets: Array = 0.0, target: Array = None) -> "Rank":
@@ -25,7 +30,20 @@ class Rank(NamedTuple):
         upper = jnp.linalg.qr(jnp.pad(both, ((0, size + 1), (0, 0))), mode="r")[:size]
         left, singular, directions = jnp.linalg.svd(upper[:, :size])
         kept = significant(singular, directions, offsets)
-        return cls(singular * kept, directions, matmul(upper[:, size], left) * kept)
+        # An exact dependency leaves less than this, unless the columns' own rounding hides it.
+        lost = ~kept & (singular > 2 * jnp.finfo(root.dtype).eps * singular[0])
+        lost &= (jnp.linalg.norm(directions * offsets, axis=1) > FAR) & (root.dtype == jnp.float32)
+        return cls(
+            singular * kept, directions, matmul(upper[:, size], left) * kept, singular * lost
+        )
+
+    def stiffness(self, penalty: Penalty) -> Array:
+        """How firmly each lane's penalty holds each direction: shape (lanes, columns)."""
+        return matmul(penalty.ridge + penalty.l1.clip(0, 1) ** 2, self.directions.T**2)
+
+    def has_lost(self, penalty: Penalty, tol: float) -> Array:
+        """Whether a lane might gain along a direction that more precision would have kept."""
+        return (self.lost**2 > tol * self.stiffness(penalty)).any(1)
 
     def inverse_root(self, ridge_weight: Array) -> Array:
         """`R` such that `R @ R.T` inverts the Hessian as the limit of that ridge does."""
