@@ -42,6 +42,8 @@ def _shares(study: Study) -> Array:
     sets = [part for f in study.folds for part in (f.training_rows(rows), f.test, f.watch)]
     xp = jnp if any(isinstance(part, jax.Array) for part in sets) else np
     places = xp.concatenate([part + rows * index for index, part in enumerate(sets)])
+    # Hidden from XLA, which would spend seconds folding it, and all that follows, into constants.
+    places = lax.optimization_barrier(jnp.asarray(places))
     weight = jnp.zeros(len(sets) * rows).at[places].add(1).reshape(-1, 3, rows)
     weight = weight if problem.weight is None else weight * problem.weight
     if problem.class_weight is not None:
