@@ -13,4 +13,6 @@ def test_a_notebook_runs_and_draws_without_warnings(path, tmp_path, monkeypatch)
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not [output.text for output in outputs if "Warning: " in output.get("text", "")]
+    # One notebook catches a warning and prints it on purpose. Uncaught ones go to stderr.
+    errors = [output.text for output in outputs if output.get("name") == "stderr"]
+    assert not [text for text in errors if "Warning: " in text]
