@@ -143,7 +143,8 @@ class _Sums(NamedTuple):
 def _measure(design: _Design) -> _Sums:
     """By QR: forming the Hessian would square its condition number."""
     count = design.coef.size
-    factor, gradient, sums = np.zeros((count, count)), np.zeros(count), np.zeros(3)
+    factor: Array = np.zeros((count, count))
+    gradient, sums = np.zeros(count), np.zeros(3)
     for piece in design.pieces():
         score = piece.weight * piece.slope
         gradient += np.ravel(score @ piece.design)

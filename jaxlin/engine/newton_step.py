@@ -75,7 +75,7 @@ def full_hessian(columns: Operator, rows: RowHessian, basis: Array = None) -> Ar
 def whitening(columns: Operator, share: Array, ridge: Array, offsets: Array) -> tuple[Array, Array]:
     """Orthonormal combinations that span every ridge solution, and the map onto them."""
     size = columns.shape[1]
-    root = np.zeros((size, size))
+    root: Array = np.zeros((size, size))
     for part, piece in columns.pieces():
         root = np.linalg.qr(np.vstack([root, piece[:, :-1] * np.sqrt(share[part, None])]), "r")
     basis = np.zeros((0, 0))
@@ -112,7 +112,8 @@ class Products:
 
         # Rounding must not show a flat direction as bending down.
         least = EPS * np.vdot(step, step / self.inverse)
-        return max(np.vdot(move, pull), least), go
+        curvature: Array = np.vdot(move, pull)
+        return max(curvature, least), go
 
     def direction(self, residual: Array, stuck: Array) -> tuple[Array, float]:
         """Downhill, with `stuck` coordinates moving against their residual or not at all.
@@ -187,7 +188,8 @@ def minimize(
             goal = forcing * size
         if not size > goal:
             return coef, gain, True
-        slope, (curvature, go) = np.vdot(step, residual), model.along(step)
+        slope: Array = np.vdot(step, residual)
+        curvature, go = model.along(step)
         length = -slope / (curvature + np.vdot(penalty.ridge * step, step))
         if isinstance(model, Matrix):
             length = min(length, 1)

@@ -43,7 +43,7 @@ class _Fold:
         apart, miss = np.split(rows.mean[0] - self.mean, [features])
         apart = apart @ basis
         gram = basis.T @ rows.product[0, :features] @ basis + apart * apart[:, None]
-        cross = np.vecdot(rows.product[0, features:] @ basis, target, axis=0)
+        cross = np.vecdot((rows.product[0, features:] @ basis).T, target.T)
         cross += miss @ target * apart
         total = rows.square[0, features:].sum() + miss @ miss
         fitted = np.vecdot(shrink @ (gram * (target.T @ target)), shrink)
