@@ -86,14 +86,12 @@ def _shortcut(cv: Any, problem: Problem, axes: dict[str, Axis], needs_refits: bo
             'cv="alo" has no fold models, so it cannot serve gradient descent, groups, validation, '
             'training scores or refits. Use cv="loo" or a number of folds.'
         )
-    if problem.is_sparse and not problem.is_narrow:
-        if cv == "alo":
-            raise ValueError('cv="alo" does not take a wide sparse X. Use a number of folds.')
-        return None
     equal = problem.weight is None or np.ptp(problem.weight) == 0
     smooth = problem.bounds is None and not _has_l1(axes)
     ridge = isinstance(problem.family, Squared) and smooth and not problem.standardize
     if not problem.is_narrow:
+        if cv == "alo" and problem.is_sparse:
+            raise ValueError('cv="alo" does not take a wide sparse X. Use a number of folds.')
         if cv == "alo" and not _is_all_l1(axes):
             raise ValueError(
                 'With many more features than rows, cv="alo" needs an L1 penalty at every point. '

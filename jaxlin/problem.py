@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlin.losses import Family, Squared
 from jaxlin.mapped import is_mapped
+from jaxlin.sparse import is_sparse
 
 # The Gram and Newton solvers hold square matrices of this order, 200 MB each.
 MOST_COEFFICIENTS = 5000
@@ -46,7 +47,7 @@ class Problem:
 
     @property
     def is_sparse(self) -> bool:
-        return hasattr(self.X, "toarray")
+        return is_sparse(self.X)
 
     @property
     def is_plain(self) -> bool:

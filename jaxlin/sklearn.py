@@ -23,13 +23,14 @@ from jaxlin.arrays import Array
 from jaxlin.inputs import settings, tables
 from jaxlin.inputs.problem import family_of
 from jaxlin.model import Model
+from jaxlin.sparse import is_sparse
 
 __all__ = ["Classifier", "ClassifierCV", "Regressor", "RegressorCV"]
 
 
 def _table(X: Any) -> Any:
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
-    if plain or hasattr(X, "columns") or hasattr(X, "toarray"):
+    if plain or hasattr(X, "columns") or is_sparse(X):
         return X
     return check_array(X, ensure_all_finite=False, input_name="X")
 
